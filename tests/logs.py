@@ -3,7 +3,7 @@
 import time
 from itertools import count
 
-from deedboxd.deeds import Deed, Outcome, RunRecord
+from deedboxd.policy.deeds import Deed, Outcome, RunRecord
 
 _ticks = count()
 

@@ -1,12 +1,12 @@
 """Loads profiles in this process, for a box's home and project."""
 
 from deedbox.api.folders import Folders
-from deedboxd.context import Context
+from deedboxd.config.load import load_profile, review_project
+from deedboxd.config.trust import record_trust
+from deedboxd.host.project_root import find_project
+from deedboxd.policy.context import Context
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.merge import merge
-from deedboxd.project.load import load_profile, review_project
-from deedboxd.project.root import find_project
-from deedboxd.project.trust import record_trust
 
 
 def settings(text, source="test"):

@@ -17,9 +17,9 @@ from pathlib import Path
 from deedbox.api import VERSION
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
-from deedbox.dial import dial_running, peer, running_version
 from deedbox.errors import DaemonGone, DeedboxError
-from deedbox.minimal import field, unary
+from deedbox.fast.dial import dial_running, peer, running_version
+from deedbox.fast.small_grpc import field, unary
 
 USER_UNIT = "deedbox.service"
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import grpc
 
-from deedbox import dial
 from deedbox.api.folders import Folders, short_path
 from deedbox.api.v1 import common_pb2
 from deedbox.errors import DaemonGone, DeedboxError
+from deedbox.fast import dial
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),

@@ -14,14 +14,14 @@ def command(folder: str) -> None:
     if os.environ.get("PATH", "").startswith(folder + ":"):
         os.environ["PATH"] = os.environ["PATH"].removeprefix(folder + ":")
     if sys.argv[1:4] == ["run", "--agent", "codex"] and "apply_patch" in sys.argv[-1]:
-        from deedbox.wrapped import offer_apply_patch
+        from deedbox.fast.wrapped import offer_apply_patch
 
         offer_apply_patch()
     sys.exit(entry.main())
 
 
 def allowed_command(folder: str) -> None:
-    from deedbox.wrapped import check_allowed
+    from deedbox.fast.wrapped import check_allowed
 
     try:
         check_allowed(sys.argv[1:])
@@ -32,6 +32,6 @@ def allowed_command(folder: str) -> None:
 
 
 def claude_shell() -> None:
-    from deedbox.claude_shell import main
+    from deedbox.fast.claude_shell import main
 
     os._exit(main(sys.argv[1:]))  # tearing the interpreter down would take a tenth of the time

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.folders import Folders, short_path
-from deedbox.dial import dial_running
 from deedbox.errors import DaemonGone, DeedboxError
-from deedbox.minimal import unary
-from deedboxd import systemd
+from deedbox.fast.dial import dial_running
+from deedbox.fast.small_grpc import unary
 from deedboxd.errors import Refusal
+from deedboxd.host import systemd
 
 _TICK_SECONDS = 1.0
 _GRACE_SECONDS = 2
@@ -74,9 +74,9 @@ def _take_lock(folders: Folders) -> None:
 
 
 def _serve(folders: Folders, notifier: systemd.Notifier) -> None:
-    from deedboxd.remote.listener import Listener
-    from deedboxd.server.daemon import Daemon
-    from deedboxd.server.serve import build_server
+    from deedboxd.rpc.remote.listener import Listener
+    from deedboxd.rpc.server import build_server
+    from deedboxd.runs.daemon import Daemon
 
     daemon = Daemon(folders)
     remote = Listener(daemon)

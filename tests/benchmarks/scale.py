@@ -8,7 +8,7 @@ import logs
 from benchmarks.bench import RULES, in_turns, ratio, rule_file
 from box import BIN
 from deedbox.api.folders import Folders
-from deedboxd.audit.store import Log
+from deedboxd.log.store import Log
 
 
 def rules(bench):

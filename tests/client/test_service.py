@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from box import BIN
-from deedbox import autostart, service
+from deedbox import autostart
+from deedbox.cli import systemd_units
 from deedbox.errors import DeedboxError
 
 
@@ -22,9 +23,9 @@ def script(box, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["user", "system"])
 def test_systemd_accepts_the_unit(box, script, kind):
-    text = service.render(kind)
+    text = systemd_units.render(kind)
     assert ("own home" in text) == (kind == "user")
-    unit = box.write(service.FILES[kind], text)
+    unit = box.write(systemd_units.FILES[kind], text)
     verify = ["systemd-analyze", f"--{kind}", "verify", str(unit).replace("@.", "@runner.")]
     result = box.call(verify, env={"XDG_RUNTIME_DIR": str(box.home)})
     assert (result.returncode, "deedbox" in result.stderr) == (0, False), result.stderr
@@ -33,7 +34,7 @@ def test_systemd_accepts_the_unit(box, script, kind):
 
 
 def test_apparmor_accepts_the_profile(box, script):
-    text = service.render("apparmor")
+    text = systemd_units.render("apparmor")
     assert f'profile deedbox "{script}" ' in text
     if re.search(r"version [23]\.", box.host("/sbin/apparmor_parser --version")):
         text = text.replace("abi/4.0", "abi/3.0").replace("userns,", "")  # new in AppArmor 4
@@ -44,14 +45,14 @@ def test_apparmor_accepts_the_profile(box, script):
 
 
 def test_the_printed_files_name_this_installation(box):
-    for kind in service.FILES:
+    for kind in systemd_units.FILES:
         assert f'"{BIN}/deedboxd"' in box.cli("daemon", "install", "--print", kind).stdout
 
 
 def test_a_path_that_would_add_a_setting_is_refused(script, monkeypatch):
     monkeypatch.setenv("DEEDBOX_HOME", "/tmp/x\nExecStartPre=/bin/false")
     with pytest.raises(DeedboxError, match="cannot go in a unit"):
-        service.render("user")
+        systemd_units.render("user")
 
 
 def test_without_a_user_manager_nothing_is_installed(box):

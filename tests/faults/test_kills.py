@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from box import BIN, wait_for
-from deedboxd.sandbox import kernel
+from deedboxd.host import kernel
 from processes import children, daemon_of
 
 KILLS = int(os.environ.get("KILLS", 4))

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from deedbox import Client, DeedboxError
-from deedboxd.server.sessions import MAX_RUNS, MAX_SESSIONS
+from deedboxd.runs.sessions import MAX_RUNS, MAX_SESSIONS
 
 
 @pytest.fixture

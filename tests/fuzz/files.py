@@ -4,24 +4,24 @@ import json
 import os
 import re
 
-from deedboxd.agents import jsonc
-from deedboxd.agents.known import AGENTS
-from deedboxd.audit.masking import Masker, secrets_in
-from deedboxd.audit.report.exports import merge as merge_exports
-from deedboxd.ci.git_tokens import with_tokens, without_tokens
-from deedboxd.compare import hook_files
-from deedboxd.compare.hook_answers import Reply, read_answer
+from deedboxd.config.daemon_settings import parse_settings
+from deedboxd.host.project_root import core_worktree
+from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.policy import environment, git, indexes
+from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.editing import add_settings
+from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.merge import merge
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.widening import widenings
-from deedboxd.project.root import core_worktree
 from deedboxd.rules.documents import read_json
-from deedboxd.rules.model import RuleFile
-from deedboxd.settings import parse_settings
+from deedboxd.tools.agents import jsonc
+from deedboxd.tools.agents.known import AGENTS
+from deedboxd.tools.compare import hook_files
+from deedboxd.tools.compare.hook_answers import Reply, read_answer
+from deedboxd.tools.report.exports import merge as merge_exports
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
 
 PROFILE = """version = 1

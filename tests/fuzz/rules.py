@@ -4,14 +4,14 @@ import os
 import posixpath
 from contextlib import suppress
 
-from deedbox import claude_shell
+from deedbox.fast import claude_shell
+from deedboxd.policy.agent_rules import Place, RuleFile
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
 from deedboxd.policy.patterns import PatternSet
 from deedboxd.policy.scripts import is_script_or_tool
 from deedboxd.rules import coverage, shell
 from deedboxd.rules.dialects import read_dialect
 from deedboxd.rules.lint import lint
-from deedboxd.rules.model import Place, RuleFile
 from deedboxd.rules.starlark import StarlarkError, evaluate
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
 

@@ -7,19 +7,19 @@ import pytest
 
 from deedbox.api import MAX_MESSAGE_BYTES
 from deedbox.errors import DeedboxError
-from deedbox.minimal import Call, unary
-from deedboxd.agents import targets
-from deedboxd.agents.events import Event, Tool
-from deedboxd.ci.git_tokens import without_tokens
+from deedbox.fast.small_grpc import Call, unary
+from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.errors import Refusal
+from deedboxd.host.project_root import core_worktree
 from deedboxd.policy import indexes
+from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
 from deedboxd.policy.scripts import is_script_or_tool
-from deedboxd.project.root import core_worktree
 from deedboxd.rules import shell
-from deedboxd.settings import parse_settings
+from deedboxd.tools.agents import targets
+from deedboxd.tools.agents.events import Event, Tool
 from fuzz.rules import dialect, program
 from fuzz.wire import frame
 

@@ -8,24 +8,24 @@ from contextlib import suppress
 
 import dns.message
 
-from agents import payloads
-from deedbox import minimal
 from deedbox.errors import DeedboxError
-from deedboxd.agents import targets
-from deedboxd.agents.events import deny
-from deedboxd.agents.known import sender
-from deedboxd.context import Context
+from deedbox.fast import small_grpc
 from deedboxd.errors import Refusal
-from deedboxd.network.claims import Claims, Forbidden, Malformed
-from deedboxd.network.resolver import Resolver, likely_port
+from deedboxd.policy.context import Context
 from deedboxd.policy.endpoints import parse_endpoint, parse_host
 from deedboxd.policy.graphql import operations
 from deedboxd.policy.merge import merge
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.requests import parse_request_rule, read_request
+from deedboxd.tools.agents import targets
+from deedboxd.tools.agents.events import deny
+from deedboxd.tools.agents.known import sender
+from deedboxd.warden.walls.gateway.host_check import Claims, Forbidden, Malformed
+from deedboxd.warden.walls.gateway.resolver import Resolver, likely_port
 from fuzz.files import json_document
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
+from tools.agents import payloads
 
 POLICY = NetworkPolicy(merge([Setting("network.allow", "*.a.test", "f")]).network, (), "enforce")
 
@@ -137,8 +137,8 @@ def frame(kind, flags, stream, payload):
 def http2_reply(data):
     ours, theirs = socket.socketpair()
     with ours, theirs, suppress(DeedboxError):
-        call = minimal.Call(ours, "/a/B")
+        call = small_grpc.Call(ours, "/a/B")
         for at in range(0, len(data), 16 * KIB):
             theirs.sendall(data[at : at + 16 * KIB])
             for message in call.receive():
-                minimal.Message(message).text(2)
+                small_grpc.Message(message).text(2)

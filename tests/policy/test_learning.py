@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from deedboxd.deeds import Deed, Grant
+from deedboxd.policy.deeds import Deed, Grant
 from deedboxd.policy.learning import learn
 from deedboxd.policy.merge import merge
 from scratch_user import settings

@@ -7,9 +7,9 @@ import shlex
 import tomlkit
 
 from box import REPOSITORY
-from deedboxd.context import Context, Project
+from deedboxd.config.rulebook import load_rules
 from deedboxd.policy.commands import Program, parse_command
-from deedboxd.project.rulebook import load_rules
+from deedboxd.policy.context import Context, Project
 
 
 def cases(name):

@@ -2,9 +2,9 @@
 
 import json
 
-from agents.harness import run_agent
 from box import Box
-from deedboxd.context import Context, Project
+from deedboxd.policy.context import Context, Project
+from tools.agents.harness import run_agent
 
 AGENTS = ("claude", "codex", "gemini", "copilot")
 COPILOT_RULE = "shell(git push)"
@@ -27,7 +27,7 @@ def deny_push(box):
 
 def modelled(root, agent, commands):
     """Whether the model says that the agent stops each command."""
-    from deedboxd.project.rulebook import load_rules
+    from deedboxd.config.rulebook import load_rules
 
     box = Box(root)
     deny_push(box)

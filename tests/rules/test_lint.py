@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from deedboxd.project.rulebook import lint_rules
+from deedboxd.config.rulebook import lint_rules
 from rules.books import gemini_policies, where
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from deedboxd.config import rule_files
 from deedboxd.errors import Refusal
-from deedboxd.project import rule_files
 from rules.books import book, verdict
 from rules.push_table import deny_push
 

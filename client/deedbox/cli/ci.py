@@ -7,13 +7,13 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from deedbox import dial
 from deedbox.api import EXIT_FAILED
 from deedbox.api.text import printable
 from deedbox.cli.run import seconds
 from deedbox.errors import DeedboxError
-from deedbox.minimal import Message, field
-from deedbox.running import ENDED_STATUS, run
+from deedbox.fast import dial
+from deedbox.fast.running import ENDED_STATUS, run
+from deedbox.fast.small_grpc import Message, field
 
 # Fields of Ended and StepReport.
 _REPORT = 20

@@ -13,9 +13,9 @@ from typing import Any
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
+from deedbox.cli.command_files import MAX_LINE_CHARS, as_bytes, read_commands
+from deedbox.cli.compare_view import CompareView
 from deedbox.cli.log import deed_fields, wants_colour
-from deedbox.command_files import MAX_LINE_CHARS, as_bytes, read_commands
-from deedbox.compare_view import CompareView
 from deedbox.connection import caller_context, connect
 from deedbox.errors import DeedboxError
 

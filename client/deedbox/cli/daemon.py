@@ -2,12 +2,13 @@
 
 import argparse
 
-from deedbox import autostart, service
+from deedbox import autostart
 from deedbox.api import VERSION
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
-from deedbox.dial import dial, dial_running
-from deedbox.minimal import unary
+from deedbox.cli import systemd_units
+from deedbox.fast.dial import dial, dial_running
+from deedbox.fast.small_grpc import unary
 
 _EXIT_NOT_RUNNING = 3  # as for systemctl status
 
@@ -28,14 +29,20 @@ def main(argv: list[str]) -> int:
     install.set_defaults(action=None)
     choice = install.add_mutually_exclusive_group()
     choice.add_argument("--system", metavar="ACCOUNT", help="as root: a system unit for this account")
-    choice.add_argument("--print", choices=service.FILES, help="only print a unit, or the AppArmor profile")
+    choice.add_argument(
+        "--print", choices=systemd_units.FILES, help="only print a unit, or the AppArmor profile"
+    )
     arguments = parser.parse_args(argv)
     if arguments.action:
         return int(arguments.action(Folders()))
     if arguments.print:
-        print(service.render(arguments.print), end="")
+        print(systemd_units.render(arguments.print), end="")
     else:
-        print(service.install_system(arguments.system) if arguments.system else service.install_user())
+        print(
+            systemd_units.install_system(arguments.system)
+            if arguments.system
+            else systemd_units.install_user()
+        )
     return 0
 
 

@@ -53,7 +53,7 @@ def _examinations() -> Iterator[Examination]:
 
 def _without_daemon() -> Iterator[Examination]:
     result = subprocess.run(
-        [sys.executable, "-P", "-m", "deedboxd.sandbox.diagnosis"],
+        [sys.executable, "-P", "-m", "deedboxd.host.diagnosis"],
         capture_output=True,
         env=autostart.python_environment(),
     )

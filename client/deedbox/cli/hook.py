@@ -8,10 +8,10 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from deedbox import dial
 from deedbox.api import MAX_MESSAGE_BYTES
 from deedbox.errors import DeedboxError
-from deedbox.minimal import field
+from deedbox.fast import dial
+from deedbox.fast.small_grpc import field
 
 HELP = """\
 usage: deedbox hook AGENT [OPTIONS]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from deedbox.api import EXPORT_VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, log_pb2, log_pb2_grpc
+from deedbox.cli.log_view import LogView
 from deedbox.connection import connect
-from deedbox.log_view import LogView
 
 _LATEST_RUNS = 20
 

@@ -5,9 +5,9 @@ argparse and what it imports would take a fifth of a short run, so the flags are
 
 import os
 
-from deedbox import dial
 from deedbox.errors import DeedboxError
-from deedbox.running import ENDED_STATUS, run
+from deedbox.fast import dial
+from deedbox.fast.running import ENDED_STATUS, run
 
 HELP = """\
 usage: deedbox run [OPTIONS] (-c TEXT | -- ARGV...)

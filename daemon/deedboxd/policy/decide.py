@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from deedboxd.deeds import Decision, Deed, Miss
+from deedboxd.policy.agent_rules import Rule, Verdict
 from deedboxd.policy.commands import CommandPattern, Program, names_of, operands, parse_command
+from deedboxd.policy.deeds import Decision, Deed, Miss
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.profile import Commands, Mode
-from deedboxd.rules.model import Rule, Verdict
 
 _STRICTNESS = ("allow", "audit", "ask", "deny")
 _DECISIONS: dict[str, Decision] = {"allow": "allowed", "audit": "audited"}

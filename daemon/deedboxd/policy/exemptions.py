@@ -3,13 +3,13 @@
 import re
 from contextlib import suppress
 
-from deedboxd.deeds import Grant
 from deedboxd.errors import Refusal
+from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.commands import CommandPattern, parse_command
+from deedboxd.policy.deeds import Grant
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.patterns import PathPattern, from_profile, valid
 from deedboxd.policy.profile import Entries
-from deedboxd.rules.model import Rule
 
 
 class Exemptions:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from deedboxd.context import Project
+from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import PathPattern, from_profile, literal_prefix, within
 from deedboxd.policy.profile import Entry, Files
 

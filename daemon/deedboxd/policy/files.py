@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from deedboxd.context import Project
-from deedboxd.deeds import Grant
 from deedboxd.policy import git
+from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.context import Project
+from deedboxd.policy.deeds import Grant
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.file_entries import GUARD_RANK, LEVELS, OWN, FileEntry, literal
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import PathPattern, PatternSet, for_profile, within
-from deedboxd.rules.model import Rule
 
 Access = Literal["read", "write", "delete"]
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from deedboxd.deeds import Grant
+from deedboxd.policy.deeds import Grant
 
 
 class Judgement(Struct, frozen=True):

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from deedboxd.deeds import Deed
 from deedboxd.errors import Refusal
+from deedboxd.policy.deeds import Deed
 from deedboxd.policy.endpoints import Endpoint, is_metadata, parse_endpoint
 from deedboxd.policy.keys import KEYS
 from deedboxd.policy.patterns import PathPattern, from_profile, within

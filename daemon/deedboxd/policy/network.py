@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from deedboxd.deeds import Grant
+from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.deeds import Grant
 from deedboxd.policy.endpoints import (
     WEB_PORTS,
     Address,
@@ -24,7 +25,6 @@ from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.profile import Credential, Entry, Mode, Network
 from deedboxd.policy.requests import Request, RequestRule, parse_request_rule
 from deedboxd.policy.wildcards import fits
-from deedboxd.rules.model import Rule
 
 __all__ = ["NetworkPolicy", "parse_endpoint", "parse_request_rule", "refusal"]
 

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from deedboxd.context import Project
+from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.context import Project
 from deedboxd.policy.decide import CommandPolicy
 from deedboxd.policy.exemptions import Exemptions
 from deedboxd.policy.file_entries import FileEntry
@@ -10,7 +11,6 @@ from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.offline import Offline
 from deedboxd.policy.profile import Profile
-from deedboxd.rules.model import Rule
 
 
 class Terms(Struct, frozen=True):

@@ -5,11 +5,11 @@ import shlex
 
 from msgspec.structs import replace
 
+from deedboxd.policy.agent_rules import Place, Rule, RuleFile
 from deedboxd.policy.regex import searcher
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import unreadable
 from deedboxd.rules.listed import Listed
-from deedboxd.rules.model import Place, Rule, RuleFile
 from deedboxd.rules.shell import Command
 
 _TOOLS = ("command", "read_file", "write_file", "read_url", "execute_url", "unsandboxed", "mcp")

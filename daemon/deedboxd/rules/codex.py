@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from deedboxd.policy.agent_rules import Action, Finding, Place, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.policy.commands import expand_home
 from deedboxd.rules import coverage, shell
 from deedboxd.rules.documents import MAX_RULE_CHARS, unreadable
-from deedboxd.rules.model import Action, Finding, Place, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.rules.starlark import StarlarkError, evaluate
 
 # A long one counts as several.

@@ -5,12 +5,12 @@ import re
 from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.agent_rules import Action, Place, Rule, RuleFile
 from deedboxd.policy.arguments import read_arguments
 from deedboxd.policy.wildcards import fits
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import checked, split_rule
 from deedboxd.rules.listed import Listed, as_typed
-from deedboxd.rules.model import Action, Place, Rule, RuleFile
 from deedboxd.rules.shell import Command
 
 # The programs whose stem includes the subcommand.

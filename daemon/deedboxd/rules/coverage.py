@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.agent_rules import Place, Rule
 from deedboxd.policy.commands import MAX_ENTRY, Program, expand_home, parse_command
 from deedboxd.policy.patterns import PathPattern, under, valid
-from deedboxd.rules.model import Place, Rule
 
 # A word that only a wildcard would match.
 ANY_NAME = "qzxjv"

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from deedboxd.policy.agent_rules import Place, Rule, RuleFile
 from deedboxd.policy.wildcards import fits
 from deedboxd.rules import coverage
 from deedboxd.rules.listed import Listed, as_typed
-from deedboxd.rules.model import Place, Rule, RuleFile
 from deedboxd.rules.shell import Command
 
 _TOOLS = ("Shell", "Read", "Write", "WebFetch", "Mcp")

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.agent_rules import Finding, RuleFile
 from deedboxd.policy.toml import load_toml
-from deedboxd.rules.model import Finding, RuleFile
 
 Table = dict[str, Any]
 

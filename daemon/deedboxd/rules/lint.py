@@ -5,13 +5,13 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule
 from deedboxd.policy.commands import Program, parse_command
 from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.wildcards import fits
 from deedboxd.rules.claude import Claude
 from deedboxd.rules.claude.lint import lint_claude
 from deedboxd.rules.coverage import ANY_NAME, sparing_git
-from deedboxd.rules.model import Dialect, Finding, Place, Rule
 
 _STRICTNESS = ("allow", "ask", "deny")
 # What build tools and scripts start of their own accord.

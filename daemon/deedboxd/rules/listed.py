@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 
+from deedboxd.policy.agent_rules import Action, Finding, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.rules import shell
 from deedboxd.rules.documents import (
     nearest,
@@ -13,7 +14,6 @@ from deedboxd.rules.documents import (
     unknown_keys,
 )
 from deedboxd.rules.index import ByFirstWord
-from deedboxd.rules.model import Action, Finding, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.rules.shell import Command
 
 Test = Callable[[Command], bool]

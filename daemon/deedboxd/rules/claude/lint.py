@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Callable, Iterator
 
+from deedboxd.policy.agent_rules import Action, Finding, Place, RuleFile
 from deedboxd.rules.claude.settings import Parsed, read_settings
 from deedboxd.rules.documents import nearest
-from deedboxd.rules.model import Action, Finding, Place, RuleFile
 
 _CONSULTED_INSTEAD = {"Write": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit"}
 _CONSULTED_INSTEAD |= {"Glob": "Read", "Grep": "Read", "LS": "Read"}

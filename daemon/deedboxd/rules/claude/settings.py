@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedboxd.policy.agent_rules import Action, Finding, Place, Rule, RuleFile
 from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.wildcards import fits
 from deedboxd.rules import coverage
@@ -21,7 +22,6 @@ from deedboxd.rules.documents import (
     unknown_keys,
     unreadable,
 )
-from deedboxd.rules.model import Action, Finding, Place, Rule, RuleFile
 
 ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
 _MOST_SPARES = 100

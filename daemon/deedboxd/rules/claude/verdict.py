@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from deedboxd.policy.agent_rules import Place, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.policy.commands import expand_home
 from deedboxd.policy.patterns import within
 from deedboxd.rules import shell
@@ -13,7 +14,6 @@ from deedboxd.rules.claude import commands
 from deedboxd.rules.claude.commands import Access
 from deedboxd.rules.claude.settings import Parsed, read_settings
 from deedboxd.rules.index import ByFirstWord, ByPathName
-from deedboxd.rules.model import Place, Rule, RuleFile, Verdict, allowed_by, decide
 from deedboxd.rules.shell import Command, Script, Word
 from deedboxd.rules.wrappers import layers
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct, ValidationError, convert
 from msgspec.structs import replace
 
+from deedboxd.policy.agent_rules import Action, Finding, Place, Rule, RuleFile
 from deedboxd.policy.commands import parse_command
 from deedboxd.policy.regex import searcher
 from deedboxd.rules import coverage
@@ -23,7 +24,6 @@ from deedboxd.rules.documents import (
     unknown_keys,
     unreadable,
 )
-from deedboxd.rules.model import Action, Finding, Place, Rule, RuleFile
 
 _SHELL_TOOLS = ("run_shell_command", "ShellTool")
 _DECISIONS: dict[str, Action] = {"deny": "deny", "ask_user": "ask", "allow": "allow"}

@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from deedboxd.policy.agent_rules import Place, RuleFile, Verdict, allowed_by, decide
 from deedboxd.policy.tools import SHELLS
 from deedboxd.rules import shell
 from deedboxd.rules.gemini.policies import Policy, read_policies
 from deedboxd.rules.index import ByFirstWord
-from deedboxd.rules.model import Place, RuleFile, Verdict, allowed_by, decide
 from deedboxd.rules.shell import Command, Script
 from deedboxd.rules.wrappers import layers
 

@@ -1,0 +1,74 @@
+"""Runs a command in the sandbox as if it were this process: its streams, signals and terminal.
+
+`deedbox run` and the agents' shell wrapper pay for every import here, so messages are built by
+field number (see runs.proto), and the module works under `python -IS`.
+"""
+
+import os
+
+from deedbox.api import VERSION
+from deedbox.api.folders import Folders
+from deedbox.errors import DaemonGone, DeedboxError
+from deedbox.fast.dial import dial
+from deedbox.fast.relay import Relay
+from deedbox.fast.small_grpc import Call, Message, field
+
+ENDED_STATUS, ENDED_OTHER_VERSION, ENDED_RETURNED_FILE = 1, 5, 6
+
+
+def run(
+    context: bytes,
+    *,
+    text: bytes = b"",
+    argv: list[bytes] | tuple[bytes, ...] = (),
+    session: str = "",
+    mode: str = "",
+    timeout: float = 0.0,
+    shown_text: bytes = b"",
+    return_file: bytes = b"",
+    dry_run: bool = False,
+    step: bytes | None = None,
+) -> Message:
+    """Returns the run's Ended message, once its output and notices are printed.
+
+    `context` comes from `dial.context`. Call this from the main thread, since it handles signals.
+    """
+    _fill_closed_streams()
+    umask = os.umask(0o077)
+    os.umask(umask)
+    start = [field(1, context), field(2, text), *[field(3, word) for word in argv], field(4, session)]
+    start += [field(5, mode), field(8, os.path.sameopenfile(1, 2)), field(9, umask), field(10, VERSION)]
+    start += [field(11, shown_text), field(12, return_file), field(13, dry_run)]
+    if step is not None:
+        start.append(field(20, step))
+    if timeout:
+        start.append(field(6, float(timeout)))
+    is_tty = [os.isatty(stream) for stream in (0, 1, 2)]
+    terminal = None
+    if any(is_tty):
+        from deedbox.fast.terminal import Terminal
+
+        terminal = Terminal(is_tty)
+        if is_tty[1] or is_tty[2]:
+            start.append(field(7, terminal.message()))
+
+    socket = dial(Folders())
+    try:
+        call = Call(socket, "/deedbox.v1.Runs/Run")
+        call.send(field(1, b"".join(start)))
+        ended = Relay(call, socket.fileno(), terminal).until_ended()
+    except DaemonGone:
+        raise DaemonGone("the daemon stopped or died, which ended the command") from None
+    finally:
+        socket.close()
+    if version := ended.text(ENDED_OTHER_VERSION):
+        # `dial` replaces such a daemon, so another client has only just put this one there.
+        raise DeedboxError(f"the daemon is version {version}, and this client is {VERSION}. Nothing was run")
+    return ended
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the daemon's socket could take the number of a closed stdin or stdout."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)

@@ -1,0 +1,51 @@
+"""What a command that a hook has wrapped needs before it runs, for Gemini and for Codex."""
+
+import os
+import shlex
+
+from deedbox.api.folders import Folders
+from deedbox.errors import DeedboxError
+from deedbox.fast import dial
+from deedbox.fast.small_grpc import field
+
+_ANCESTORS = 6
+
+
+def check_allowed(argv: list[str]) -> None:
+    """Gemini runs `deedbox-allow` unasked, even while its hooks are off, so this checks for itself."""
+    match argv:
+        case ["run", "--agent", "gemini", "--session", session, "-c", text] if folder := _folder_of(session):
+            request = field(1, dial.context(agent="gemini", cwd=folder)) + field(2, os.fsencode(text))
+            if dial.call("/deedbox.v1.Rules/CheckText", request).text(1) in ("allow", "none"):
+                return
+    raise DeedboxError("deedbox-allow is only for commands that Gemini's hook passed. Nothing was run")
+
+
+def _folder_of(session: str) -> str:
+    """Where the conversation began, if a hook has seen it. In a folder that is not trusted, none does."""
+    import json
+
+    try:
+        with open(f"{Folders().state}/conversations/{os.path.basename(session)}", "rb") as file:
+            return str(json.load(file)["folder"])
+    except FileNotFoundError:
+        return ""
+
+
+def offer_apply_patch() -> None:
+    """Codex carries out the shell command `apply_patch` itself, but does not see it once it is wrapped.
+
+    Its program does the same work under that name, so the run's shell gets a function that starts it.
+    """
+    pid = os.getppid()
+    for _ in range(_ANCESTORS):
+        try:
+            program = os.readlink(f"/proc/{pid}/exe")
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                pid = int(stat.read().rpartition(b")")[2].split()[1])
+        except OSError:
+            return
+        if os.path.basename(program).startswith("codex"):
+            body = f'(exec -a apply_patch {shlex.quote(program)} "$@")'
+            os.environ.update({"BASH_FUNC_apply_patch%%": f"() {{ {body}; }}"})
+            return

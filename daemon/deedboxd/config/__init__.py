@@ -1,0 +1,1 @@
+"""Profiles, trust and rule files, resolved to one effective policy."""

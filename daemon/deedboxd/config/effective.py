@@ -1,0 +1,52 @@
+"""Gathers what applies to a caller: the project, its profile, the agents' rules, and the policy."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from deedbox.api.folders import Folders
+from deedboxd.config.file_facts import Survey
+from deedboxd.config.load import load_profile
+from deedboxd.config.rulebook import RuleBook, load_rules
+from deedboxd.host.project_root import find_project
+from deedboxd.policy.ceiling import with_flags
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.network import NetworkPolicy
+from deedboxd.policy.profile import Mode, Profile
+from deedboxd.policy.terms import Policy, Terms
+
+_policy = lru_cache(maxsize=32)(Policy)
+
+
+class Setting(Struct, frozen=True):
+    project: Project
+    profile: Profile
+    rulebook: RuleBook
+    policy: Policy
+    survey: Survey
+
+    @property
+    def files(self) -> FilePolicy:
+        return self.policy.files
+
+    @property
+    def network(self) -> NetworkPolicy:
+        return self.policy.network
+
+
+def load_setting(
+    context: Context,
+    folders: Folders,
+    project: Project | None = None,
+    mode: Mode | None = None,
+    timeout: float | None = None,
+) -> Setting:
+    """Raises Refusal if a profile or a rule file is broken or not trusted."""
+    project = project or find_project(context.cwd, context.home)
+    profile = with_flags(load_profile(project, context, folders), mode, timeout)
+    rulebook = load_rules(project, context)
+    survey = Survey(project, context, profile)
+    entries, rules = survey.entries(folders, rulebook.paths), survey.rules(rulebook.rules)
+    terms = Terms(project, context.home, profile, entries, rules)
+    return Setting(project, profile, rulebook, _policy(terms), survey)

@@ -1,0 +1,285 @@
+"""Looks at the disk before a run, and gives the pure policy and planner the facts that they need."""
+
+import glob
+import os
+import pwd
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import islice
+
+from msgspec.structs import replace
+
+from deedbox.api.folders import Folders
+from deedboxd.config.runner_secrets import shield
+from deedboxd.host import disk, repository
+from deedboxd.host.glob_matches import finder, top_matches
+from deedboxd.host.stat_cache import Look, Tree
+from deedboxd.policy import file_entries
+from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.file_entries import GUARD_RANK, MOVED_BY, PRIVATE_FOLDERS, FileEntry, guard, literal
+from deedboxd.policy.files import GIT_GUARD, OUTSIDE, FilePolicy
+from deedboxd.policy.git import CONFIG_NAMES
+from deedboxd.policy.indexes import token_variable
+from deedboxd.policy.mount_plan import Mount, Plan, make_plan, sort_patterns, view_of
+from deedboxd.policy.patterns import PathPattern, from_profile, within
+from deedboxd.policy.profile import Profile
+from deedboxd.policy.wildcards import fits
+
+# Each mount slows every run's start. Matches past these counts are left to the watcher.
+MAX_MATCH_MOUNTS = 32
+MAX_MATCH_MOUNTS_UNWATCHED = 256
+# How many of the globs' matches are checked for being symlinks.
+MAX_FOLLOWED = 256
+
+_LIFTED_BY = {"hide": "show", "read_only": "write"}
+_TOKEN_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml")
+_TOKEN_LINE = re.compile(r"^.*(_auth|_password|npmAuth|^\s*key\s*=|://[^/\s]*:[^/\s]*@).*$", re.M | re.I)
+
+
+class Survey(Look):
+    def __init__(self, project: Project, context: Context, profile: Profile) -> None:
+        super().__init__()
+        self._project, self._context, self._profile = project, context, profile
+        self._shield = shield(profile, project, context)
+        # Hidden paths that git tracks, and that are therefore not masked.
+        self.tracked: frozenset[str] = frozenset()
+        self.sockets: tuple[str, ...] = ()
+
+    def entries(self, folders: Folders, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
+        """The file entries in force, each at the place that its symlinks lead to."""
+        context, project = self._context, self._project
+        declared, tree = _declare(
+            self._profile,
+            project,
+            (context.home, _account_home()),
+            tuple((name, context.env[name]) for name in MOVED_BY if name in context.env),
+            folders.all(),
+            tuple(rule_files),
+        )
+        writable = [entry.pattern.base for entry in declared if entry.level == "write"]
+        self.sockets = tuple(self._granted_sockets(writable))
+        plain = self.absent_and_real(tree)
+        entries: list[FileEntry] = []
+        for entry in declared:
+            entries += [entry] if entry.pattern.base in plain else self._follow(entry, writable)
+        entries += (*self._behind_matches(declared), *self._git_guards(), *self._shield.entries)
+        return (*entries, *self._surroundings(entries))
+
+    def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
+        base = entry.pattern.base
+        real = self.real(base)
+        if real == base or entry.level in ("hide", "read_only", "show"):
+            yield entry
+        if real != base and not _is_device(real):
+            # A run could have planted a link in a writable folder, so a grant never follows one there.
+            planted = any(base != folder and within(base, folder) for folder in writable)
+            if entry.level in ("hide", "read_only") or not planted:
+                yield _moved_to(entry, real)
+        if entry.level == "hide" and not entry.pattern.glob and entry.rank != GUARD_RANK:
+            yield from (_moved_to(entry, target) for target in self._linked_files(real))
+
+    def _behind_matches(self, entries: Sequence[FileEntry]) -> Iterator[FileEntry]:
+        """Entries for where a glob's match leads, as in `.envrc -> conf/rc`."""
+        globs = [entry for entry in entries if entry.pattern.glob and entry.level in _LIFTED_BY]
+        for link, real in self._linked_matches(entry.pattern for entry in globs):
+            covering = [entry for entry in entries if entry.pattern.covers(link)]
+            for entry in filter(globs.__contains__, covering):
+                if not any(e.level == _LIFTED_BY[entry.level] and e.rank > entry.rank for e in covering):
+                    yield replace(entry, pattern=PathPattern(real), rank=max(entry.rank, len(real)))
+
+    def _linked_matches(self, globs: Iterable[PathPattern]) -> Iterator[tuple[str, str]]:
+        for path in islice(top_matches(tuple(globs)), MAX_FOLLOWED):
+            real = self.real(path)
+            if real != path and not _is_device(real) and not within(self._project.root, real):
+                yield path, real
+
+    def _linked_files(self, folder: str) -> list[str]:
+        """Dotfile managers fill a real ~/.ssh with links to files that lie elsewhere."""
+        if not stat.S_ISDIR(self.mode(folder)) or not folder.startswith(self._context.home + "/."):
+            return []
+        try:
+            with os.scandir(folder) as entries:
+                links = [entry.path for entry in islice(entries, 200) if entry.is_symlink()]
+        except OSError:
+            return []
+        return [
+            real
+            for real in map(self.real, links)
+            if stat.S_ISREG(self.mode(real)) and not real.startswith(("/usr/", folder + "/"))
+        ]
+
+    def _git_guards(self) -> Iterator[FileEntry]:
+        names = ("hooks", *CONFIG_NAMES, "commondir", "gitdir")
+        paths = [f"{folder}/{name}" for folder in repository.git_dirs(self._project) for name in names]
+        if stat.S_ISREG(self.mode(pointer := self._project.root + "/.git")):
+            paths.append(pointer)
+        present = [path for path in paths if self.mode(path)]
+        for path in (*present, *repository.named_paths(self._project, self._context.home)):
+            for place in {path, self.real(path)}:
+                if not _is_device(place) and not within(self._project.root, place):
+                    yield FileEntry("read_only", PathPattern(place), GUARD_RANK, GIT_GUARD)
+
+    def _surroundings(self, entries: Sequence[FileEntry]) -> Iterator[FileEntry]:
+        """A project, home or tool under the host's /tmp keeps the folders around it, read-only."""
+        context = self._context
+        named = [entry.pattern.base for entry in entries if entry.level in ("write", "show")]
+        paths = (context.home, context.cwd, *named, *context.env.get("PATH", "").split(":"))
+        tops = {
+            f"{folder}/{path.split('/')[folder.count('/') + 1]}"
+            for path in (*paths, *self.sockets)
+            for folder in PRIVATE_FOLDERS
+            if path.startswith(folder + "/") and self.mode(path)
+        }
+        granted = [entry.pattern for entry in entries if entry.level == "write"]
+        for top in sorted(tops):
+            if stat.S_IFMT(self.mode(top)) in (stat.S_IFDIR, stat.S_IFSOCK) and top[-1] not in "/.":
+                yield from (
+                    () if any(p.covers(top) for p in granted) else [literal("read_only", top, OUTSIDE.rule)]
+                )
+        yield from (literal("show", path, "network.sockets") for path in self.sockets)
+
+    def _granted_sockets(self, writable: Sequence[str]) -> Iterator[str]:
+        """A run could have planted a link in a writable folder, so a grant never follows one out of it."""
+        for path in _socket_paths(self._profile, self._project, self._context):
+            real = self.real(path)
+            places = [self.real(os.path.dirname(step)) for step in disk.upwards(path)]
+            exposed = [folder for folder in writable if any(within(place, folder) for place in places)]
+            if all(within(real, folder) for folder in exposed):
+                yield real
+
+    def rules(self, rules: Sequence[Rule]) -> tuple[Rule, ...]:
+        """The agents' rules, with a second copy of each whose path leads elsewhere."""
+        ruled = [(rule, pattern) for rule in rules if (pattern := rule.read or rule.write)]
+        targets = [
+            (rule, PathPattern(real, pattern.glob))
+            for rule, pattern in ruled
+            if (real := self.real(pattern.base)) != pattern.base and not _is_device(real)
+        ]
+        targets += (
+            (rule, PathPattern(real))
+            for link, real in self._linked_matches(pattern for _, pattern in ruled if pattern.glob)
+            for rule, pattern in ruled
+            if pattern.glob and pattern.covers(link) and not any(left.covers(link) for left in rule.spares)
+        )
+        moved = (
+            replace(rule, read=rule.read and target, write=rule.write and target, commands=(), host=None)
+            for rule, target in targets
+        )
+        return (*rules, *moved)
+
+    def plan(self, policy: FilePolicy, commit: str) -> Plan:
+        named, globs, widening = sort_patterns(policy)
+        thorough = self._profile.files.watch == "writes"
+        limit = MAX_MATCH_MOUNTS_UNWATCHED if thorough else MAX_MATCH_MOUNTS
+        unreadable = tuple(dict.fromkeys(pattern for pattern in policy.unreadable if pattern.glob))
+        matches = list(islice(finder(unreadable).find(True), limit + 1)) if thorough else []
+        matches += islice(finder(globs).find(False), MAX_MATCH_MOUNTS)
+        paths = {*named, *matches[:limit], *finder(widening).find(True)}
+        modes = {path: self.mode(path) for path in paths if self.real(path) == path}
+        present = {path: stat.S_ISDIR(mode) for path, mode in modes.items() if mode}
+
+        root = self._project.root
+        hidden = [p for p in sorted(present) if within(p, root) and policy.may_be_unreadable(p)]
+        if hidden and commit:
+            self.tracked = repository.tracked(root, commit, tuple(hidden)) & frozenset(hidden)
+        absent = frozenset(path for path, mode in modes.items() if not mode)
+        plan = make_plan(policy, frozenset(present.items()), self.tracked, absent, frozenset(self.links))
+        extra = [*self._scaffold_links(policy), *self._copies(policy), *self._devices()]
+        extra += (mount for mount in self._shield.stand_ins if not policy.hiding(mount.path))
+        walled = thorough and len(matches) <= limit and self._all_masked(policy, present)
+        return replace(plan, mounts=(*plan.mounts, *extra), watch_reads=not walled)
+
+    def _all_masked(self, policy: FilePolicy, present: Iterable[str]) -> bool:
+        """Whether mounts alone keep every file from being read that must not be."""
+        gits = {PathPattern(folder) for folder in repository.git_dirs(self._project)}
+        return (
+            not self.tracked
+            and all(
+                policy.judge("read", path).action == "allow" or view_of(policy, path) == "hide"
+                for path in present
+                if policy.may_be_unreadable(path)
+            )
+            and not any(
+                rule.read and (rule.action == "ask" or set(rule.spares) - gits) for rule in policy.rules
+            )
+        )
+
+    def _scaffold_links(self, policy: FilePolicy) -> Iterator[Mount]:
+        """Symlinks in hidden folders that lead to something that is shown."""
+        for path, target in self.links.items():
+            if policy.hiding(os.path.dirname(path)) and not policy.hiding(target) and self.mode(target):
+                named = any(e.level == "show" and within(e.pattern.base, path) for e in policy.entries)
+                yield from [Mount("link", path, content=os.fsencode(target))] if named else ()
+
+    def _copies(self, policy: FilePolicy) -> Iterator[Mount]:
+        """Files that a run sees a copy of: without their tokens, or owned by the user, as ssh insists."""
+        shown = [entry.pattern for entry in policy.entries if entry.level == "show"]
+        for name in _TOKEN_FILES:
+            path = self.real(f"{self._context.home}/{name}")
+            if self.mode(path) and not policy.hiding(path) and not any(p.covers(path) for p in shown):
+                clean, count = _TOKEN_LINE.subn(self._unless_given, disk.peek(path))
+                yield from [Mount("text", path, False, os.fsencode(clean))] if count else ()
+        for path in map(self.real, glob.glob("/etc/ssh/ssh_config.d/*") if os.getuid() else ()):
+            if stat.S_ISREG(self.mode(path)) and not policy.hiding(path):
+                yield Mount("text", path, False, os.fsencode(disk.peek(path)))
+
+    def _unless_given(self, line: re.Match[str]) -> str:
+        """A login line stays if it only names a variable that the profile gives to runs."""
+        given = [c.env for c in self._profile.network.credentials] + [
+            e.value for e in self._profile.env.passed
+        ]
+        return line[0] if (name := token_variable(line[0])) and any(fits(g, name) for g in given) else ""
+
+    def _devices(self) -> Iterator[Mount]:
+        for entry in self._profile.files.devices:
+            for path in sorted(glob.glob(entry.value)):
+                if _is_device(real := self.real(os.path.normpath(path))) and self.mode(real):
+                    yield Mount("device", real, stat.S_ISDIR(self.mode(real)))
+
+
+def _socket_paths(profile: Profile, project: Project, context: Context) -> list[str]:
+    """The granted Unix sockets. An entry may start with a variable, as $SSH_AUTH_SOCK does."""
+    values = (
+        re.sub(r"^\$\{?(\w+)\}?", lambda name: context.env.get(name[1], "/nonexistent"), entry.value)
+        for entry in profile.network.sockets
+    )
+    patterns = (from_profile(v if "/" in v else "./" + v, project.root, context.home) for v in values)
+    return [path for pattern in patterns for path in glob.glob(str(pattern))]
+
+
+@cache
+def _account_home() -> str:
+    try:
+        return os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        return "/nonexistent"
+
+
+def _is_device(path: str) -> bool:
+    return within(path, "/dev") and not within(path, "/dev/shm")
+
+
+def _moved_to(entry: FileEntry, base: str) -> FileEntry:
+    rank = entry.rank if entry.rank == GUARD_RANK else entry.rank + len(base) - len(entry.pattern.base)
+    return replace(entry, pattern=PathPattern(base, entry.pattern.glob), rank=rank)
+
+
+@lru_cache(maxsize=32)
+def _declare(
+    profile: Profile,
+    project: Project,
+    homes: tuple[str, ...],
+    moved: tuple[tuple[str, str], ...],
+    own_folders: tuple[str, ...],
+    rule_files: tuple[str, ...],
+) -> tuple[tuple[FileEntry, ...], Tree]:
+    entries = (
+        *file_entries.declare(profile.files, project, homes, dict(moved)),
+        *(guard("hide", folder, "Deedbox's own folders") for folder in own_folders),
+        *(guard("read_only", path, "profiles") for path in profile.paths),
+        *(guard("read_only", path, "the agents' rule files") for path in rule_files),
+    )
+    return entries, Tree(entry.pattern.base for entry in entries)

@@ -1,0 +1,155 @@
+"""Loads the profile that applies to a caller: the default, the user's, the project's, `-p`, the ceiling."""
+
+import os
+import time
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedbox.api.folders import Folders
+from deedbox.api.text import printable
+from deedboxd.config.layers import Reader
+from deedboxd.config.registries import find_registries
+from deedboxd.config.trust import is_trusted
+from deedboxd.errors import Refusal
+from deedboxd.host import disk
+from deedboxd.host.project_root import PROFILE_NAME
+from deedboxd.policy.ceiling import Ceiling
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.indexes import grant_for
+from deedboxd.policy.merge import describe, merge, settle
+from deedboxd.policy.profile import Entry, Profile, Setting
+from deedboxd.policy.widening import widenings
+
+CEILING = "/etc/deedbox/profile.toml"
+
+_MAX_CACHED = 64
+_MAX_LISTED = 20
+# File times advance in ticks, so a second change within one tick can leave the same stamp.
+_TICK_NS = 20_000_000
+
+
+class Review(Struct, frozen=True):
+    """A project's own profile, set against the user's layers."""
+
+    path: str
+    base: Reader
+    own: Reader
+    widened: list[Setting]
+
+
+class _Cached(Struct, frozen=True):
+    profile: Profile
+    stamps: dict[str, disk.Stamp]
+    env: dict[str, str]
+    settled: bool
+
+    def holds(self, env: dict[str, str]) -> bool:
+        """Registries are the only part of a profile that the environment has a say in."""
+        same_env = not self.profile.network.registries or env == self.env
+        return self.settled and same_env and all(disk.stamp(p) == was for p, was in self.stamps.items())
+
+
+_cache: dict[object, _Cached] = {}
+
+
+def load_profile(project: Project, context: Context, folders: Folders) -> Profile:
+    """The profile in force. It is the same object for as long as nothing has changed."""
+    chosen = context.profile and (context.profile, context.cwd)
+    key = (project, context.home, chosen, context.vouched, folders.user_profile, folders.trust)
+    old = _cache.get(key)
+    if old and old.holds(context.env):
+        return old.profile
+    began, stamps = time.time_ns(), {folders.trust: disk.stamp(folders.trust)}
+    review = review_project(project, context, folders)
+    if not context.profile and needs_trust(review, project, context, folders):
+        raise Refusal(untrusted_message(review))
+    profile = assemble(review, project, context, stamps)
+    if old and old.profile == profile:
+        profile = old.profile
+    if len(_cache) >= _MAX_CACHED:
+        _cache.clear()
+    settled = all(stamp is None or abs(began - stamp[1]) > _TICK_NS for stamp in stamps.values())
+    _cache[key] = _Cached(profile, stamps, context.env, settled)
+    return profile
+
+
+def review_project(
+    project: Project, context: Context, folders: Folders, draft: bytes | None = None
+) -> Review:
+    """Reads the project's profile, or a draft in its place, whether or not it is trusted."""
+    path = os.path.join(project.root, PROFILE_NAME)
+    base = Reader(context.home)
+    base.add_named("default", "/")
+    base.add_file(folders.user_profile)
+    base.settings += context.vouched
+    own = Reader(context.home, None if draft is None else {path: draft}, project.root)
+    own.add_file(path)
+    return Review(path, base, own, widenings(base.settings, own.settings, project.root, context.home))
+
+
+def needs_trust(review: Review, project: Project, context: Context, folders: Folders) -> bool:
+    return bool(review.widened) and not is_trusted(folders.trust, project, context.home, review.own.digest())
+
+
+def untrusted_message(review: Review) -> str:
+    lines = [f"  {printable(describe(setting))[:100]}" for setting in review.widened[:_MAX_LISTED]]
+    if len(review.widened) > _MAX_LISTED:
+        lines.append(f"  and {len(review.widened) - _MAX_LISTED} more, which `deedbox profile show` lists")
+    path = printable(review.path)
+    opening = f"{path} is not trusted as it stands. Read it, then run `deedbox trust`. It widens:"
+    return "\n".join([opening, *lines])
+
+
+def assemble(review: Review, project: Project, context: Context, stamps: dict[str, disk.Stamp]) -> Profile:
+    """Merges the layers without asking about trust, and adds each file that it depends on to `stamps`."""
+    own, chosen = review.own.settings, Reader(context.home, root=project.root)
+    _check_anchors(own, project)
+    if context.profile:
+        # `-p strict` must not reveal what the project hides, so the project's narrowing stays.
+        widened = set(review.widened)
+        own = [setting for setting in settle(own).values() if setting not in widened]
+        if context.profile != "default":
+            chosen.add_named(context.profile, context.cwd)
+    settings = [*review.base.settings, *own, *chosen.settings]
+    admin = Reader(context.home)
+    admin.add_file(CEILING)
+    consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
+    stamps |= consulted
+    mirrors = _registry_grants(settings, project, context, stamps)
+    settings += mirrors
+    profile = _ceiling(admin, project, context).apply(settings) if admin.contents else merge(settings)
+    names = tuple(Entry(str(s.value), s.source) for s in mirrors if s.key == "network.allow")
+    return replace(profile, network=replace(profile.network, mirrors=names), paths=tuple(consulted))
+
+
+def _check_anchors(settings: list[Setting], project: Project) -> None:
+    """In a .gitignore, `/secrets` starts at the project. Read from `/`, it would silently protect nothing."""
+    for setting in settings:
+        if setting.key in ("files.hide", "files.read_only") and str(setting.value).startswith("/"):
+            top = "/" + (name := str(setting.value).split("/")[1])
+            if name and not os.path.lexists(top) and os.path.lexists(project.root + top):
+                raise Refusal(
+                    f"{setting.source}: {describe(setting)} starts at the machine's root, which has no "
+                    f'{top}. For the project\'s, write ".{setting.value}"; to keep it, "/{setting.value}"'
+                )
+
+
+def read_ceiling(project: Project, context: Context) -> Ceiling:
+    admin = Reader(context.home)
+    admin.add_file(CEILING)
+    return _ceiling(admin, project, context)
+
+
+def _ceiling(admin: Reader, project: Project, context: Context) -> Ceiling:
+    # Its `registries` only bound the tools: the hosts behind them come from each user's own settings.
+    return Ceiling(
+        CEILING, admin.settings, frozenset(admin.keys), project.root, context.home, os.path.realpath
+    )
+
+
+def _registry_grants(
+    settings: list[Setting], project: Project, context: Context, stamps: dict[str, disk.Stamp]
+) -> list[Setting]:
+    registries = find_registries(merge(settings), project, context, stamps)
+    return list(settle(filter(None, (grant_for(r.url, r.source) for r in registries))).values())

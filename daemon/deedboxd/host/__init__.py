@@ -1,0 +1,1 @@
+"""Every look at the host: its disk, git, /proc and kernel."""

@@ -1,0 +1,108 @@
+"""Finds a project's root and its git folders.
+
+Git is never run, since a repository's configuration can name programs. The git folders become writable, and
+a `.git` file arrives with untrusted content, so a folder outside the checkout counts only if it points back.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+from deedboxd.host.disk import peek, upwards
+from deedboxd.policy.context import Project
+from deedboxd.policy.patterns import within
+
+PROFILE_NAME = ".deedbox.toml"
+
+_CORE_SECTION = re.compile(r"^[ \t]*\[core\](.*?)(?=^[ \t]*\[|\Z)", re.I | re.M | re.S)
+_WORKTREE_KEY = re.compile(r'^[ \t]*worktree[ \t]*=[ \t]*(?:"(.*)"|([^#;\n]*))', re.I | re.M)
+
+
+def find_project(cwd: str, home: str) -> Project:
+    """The nearest folder with a profile, else git's top level, else the current folder."""
+    repository: Project | None = None
+    for folder in _candidates(cwd):
+        too_wide = within(home, folder)
+        if too_wide and repository:
+            break
+        if os.path.lexists(os.path.join(folder, PROFILE_NAME)):
+            top = checkout_top(folder, home)
+            return Project(folder, True, *(git_folders(top) if top else (None, None)))
+        if not too_wide and _is_checkout(folder):
+            here = Project(folder, True, *git_folders(folder))
+            if here.git_dir != here.git_common_dir:
+                return here
+            repository = repository or here
+    return repository or Project(cwd, writable=not within(home, cwd))
+
+
+def checkout_top(root: str, home: str) -> str | None:
+    """The top of the checkout that holds a project. A repository at home holds no project but home."""
+    for folder in _candidates(root):
+        if folder != root and within(home, folder):
+            break
+        if _is_checkout(folder):
+            return folder
+    return None
+
+
+def _candidates(start: str) -> Iterator[str]:
+    """The folders from here up, short of a shared one such as /tmp, where anyone can plant a file."""
+    shared = stat.S_ISVTX | stat.S_IWOTH
+    for folder in upwards(start):
+        if folder != start and os.path.isdir(folder) and os.stat(folder).st_mode & shared == shared:
+            return
+        yield folder
+
+
+def _is_checkout(folder: str) -> bool:
+    marker = os.path.join(folder, ".git")
+    return os.path.isfile(marker) or os.path.lexists(marker + "/HEAD")
+
+
+def _is_repository(folder: str) -> bool:
+    return os.path.lexists(folder + "/HEAD") and os.path.isdir(folder + "/objects")
+
+
+def git_folders(top: str) -> tuple[str | None, str | None]:
+    """The checkout's own git folder and the one that it shares, where they are provably its own."""
+    marker = os.path.join(top, ".git")
+    if os.path.isdir(marker) and not os.path.islink(marker):
+        return marker, marker
+    own = _follow(top, ".git" if os.path.isdir(marker) else _line(marker).removeprefix("gitdir: "))
+    if own is None:
+        return None, None
+    if common := _follow(own, _line(own + "/commondir")):
+        linked = (
+            os.path.dirname(own) == common + "/worktrees"
+            and _is_repository(common)
+            and _follow(own, os.path.dirname(_line(own + "/gitdir"))) == top
+        )
+        return (own, common) if linked else (None, None)
+    if _is_repository(own) and (within(own, top) or _follow(own, _core_worktree(own)) == top):
+        return own, own
+    return None, None
+
+
+def _line(path: str) -> str:
+    return peek(path).rstrip("\r\n")
+
+
+def _follow(folder: str, pointer: str) -> str | None:
+    return os.path.realpath(os.path.join(folder, pointer)) if pointer and "\0" not in pointer else None
+
+
+def _core_worktree(git_dir: str) -> str:
+    # A sparse checkout moves the setting to config.worktree.
+    return core_worktree(peek(git_dir + "/config") + "\n" + peek(git_dir + "/config.worktree"))
+
+
+def core_worktree(text: str) -> str:
+    """The last value of core.worktree in git's configuration, or nothing."""
+    values = [
+        quoted or bare.strip()
+        for section in _CORE_SECTION.findall(text)
+        for quoted, bare in _WORKTREE_KEY.findall(section)
+    ]
+    return re.sub(r'\\(["\\])', r"\1", values[-1]) if values else ""

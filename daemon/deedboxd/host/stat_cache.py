@@ -1,0 +1,64 @@
+"""One look at the disk, in which each path is examined once."""
+
+import os
+import stat
+from collections.abc import Iterable
+from itertools import pairwise
+
+from deedboxd.host import disk
+
+
+class Tree:
+    """Paths, and the folders above them."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.children: dict[str, set[str]] = {}
+        # Each path with all that is below it.
+        self.below: dict[str, set[str]] = {}
+        for path in paths:
+            for child, parent in pairwise(disk.upwards(path)):
+                self.children.setdefault(parent, set()).add(child)
+                self.below.setdefault(child, {child}).add(path)
+
+
+class Look:
+    def __init__(self) -> None:
+        self._modes: dict[str, int] = {}
+        self._real: dict[str, str] = {"/": "/", "": "/"}
+        # The symlinks that were met, with where each leads.
+        self.links: dict[str, str] = {}
+
+    def mode(self, path: str) -> int:
+        """The path's own st_mode, or 0 if it is absent."""
+        if (mode := self._modes.get(path)) is None:
+            # access() answers without the cost of an exception, and most of these paths are absent.
+            mode = 0
+            if os.access(path, os.F_OK, follow_symlinks=False):
+                try:
+                    mode = os.lstat(path).st_mode
+                except OSError:
+                    mode = 0
+            self._modes[path] = mode
+        return mode
+
+    def real(self, path: str) -> str:
+        if (real := self._real.get(path)) is None:
+            folder, _, name = path.rpartition("/")
+            real = f"{self.real(folder).rstrip('/')}/{name}"
+            if stat.S_ISLNK(self.mode(real)):
+                self.links[real] = real = os.path.realpath(real)
+            self._real[path] = real
+        return real
+
+    def absent_and_real(self, tree: Tree) -> set[str]:
+        """The paths that are absent and have no symlink above them, as most have. Notes them as such."""
+        absent: set[str] = set()
+        waiting = list(tree.children.get("/", ()))
+        while waiting:
+            if not (mode := self.mode(path := waiting.pop())):
+                absent.update(tree.below[path])
+            elif not stat.S_ISLNK(mode):
+                waiting += tree.children.get(path, ())
+        self._modes.update(dict.fromkeys(absent, 0))
+        self._real.update(zip(absent, absent, strict=True))
+        return absent

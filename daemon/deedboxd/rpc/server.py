@@ -1,0 +1,90 @@
+"""Builds the gRPC server from the modules in `services`."""
+
+import importlib
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from deedbox.api import MAX_MESSAGE_BYTES
+from deedbox.api.text import printable
+from deedboxd.errors import Refusal
+from deedboxd.rpc import services
+from deedboxd.runs.daemon import Daemon
+
+MAX_CALLS = 512
+# gRPC clients drop trailers past 8 KiB, and percent-encoding can triple a message's bytes.
+_MAX_DETAIL_BYTES = 2500
+
+
+def build_server(daemon: Daemon) -> grpc.Server:
+    """A server with every service, health and reflection, but no port yet."""
+    server = grpc.server(
+        ThreadPoolExecutor(MAX_CALLS, "call"),
+        interceptors=[Refusals()],
+        maximum_concurrent_rpcs=MAX_CALLS,
+        options=[
+            ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.max_concurrent_streams", MAX_CALLS),
+            # A client that Ctrl-Z has stopped answers no PING, and must not be dropped for it.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.keepalive_time_ms", 2**31 - 1),
+        ],
+    )
+    names = [
+        importlib.import_module(f"{services.__name__}.{module.name}").register(server, daemon)
+        for module in pkgutil.iter_modules(services.__path__)
+    ]
+    checker = health.HealthServicer()
+    for name in names:
+        checker.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    return server
+
+
+@contextmanager
+def _refusing(context: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, OSError) as error:
+        if not isinstance(error, Refusal):
+            logging.exception("a call failed")
+        text = "\n".join(map(printable, str(error).split("\n")))
+        context.abort(
+            grpc.StatusCode.FAILED_PRECONDITION, text.encode()[:_MAX_DETAIL_BYTES].decode(errors="ignore")
+        )
+
+
+def _unary(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(request: Any, context: grpc.ServicerContext) -> Any:
+        with _refusing(context):
+            return method(request, context)
+
+    return call
+
+
+def _streaming(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+        with _refusing(context):
+            yield from method(request, context)
+
+    return call
+
+
+class Refusals(grpc.ServerInterceptor):
+    """Ends a call that raises Refusal with FAILED_PRECONDITION and the refusal's message."""
+
+    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler = continuation(handler_call_details)
+        if handler is None or not handler_call_details.method.startswith("/deedbox."):
+            return handler
+        wrap = _streaming if handler.response_streaming else _unary
+        shapes = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+        return handler._replace(**{s: wrap(getattr(handler, s)) for s in shapes if getattr(handler, s)})

@@ -1,0 +1,74 @@
+"""The Agents service."""
+
+import difflib
+import os
+from typing import cast, get_args
+
+import grpc
+
+from deedbox.api.text import printable
+from deedbox.api.v1 import agents_pb2, agents_pb2_grpc
+from deedboxd.errors import Refusal
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.wire import read_context
+from deedboxd.tools.agents.agent import Options
+from deedboxd.tools.agents.events import AutoApprove
+from deedboxd.tools.agents.hooks import answer_hook
+from deedboxd.tools.agents.install import Change, install, uninstall
+from deedboxd.tools.agents.known import named
+from deedboxd.tools.agents.unheard_denials import News
+
+
+class Agents(agents_pb2_grpc.AgentsServicer):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon, self._news = daemon, News(daemon.log)
+
+    def Hook(self, request: agents_pb2.HookRequest, context: grpc.ServicerContext) -> agents_pb2.HookResponse:
+        caller, approve = read_context(request.context), _auto_approve(request.auto_approve)
+        return agents_pb2.HookResponse(
+            output=answer_hook(self._daemon, self._news, caller, request.input, request.event, approve)
+        )
+
+    def Install(
+        self, request: agents_pb2.InstallRequest, context: grpc.ServicerContext
+    ) -> agents_pb2.SettingsChanges:
+        caller = read_context(request.context)
+        options = Options(_auto_approve(request.auto_approve), caller.deny_tools, caller.allow_tools)
+        return _message(
+            *install(named(caller), caller, self._daemon.folders, options, request.project, request.dry_run)
+        )
+
+    def Uninstall(
+        self, request: agents_pb2.UninstallRequest, context: grpc.ServicerContext
+    ) -> agents_pb2.SettingsChanges:
+        caller = read_context(request.context)
+        return _message(
+            *uninstall(named(caller), caller, self._daemon.folders, request.project, request.dry_run)
+        )
+
+
+def _auto_approve(given: str) -> AutoApprove:
+    if given not in get_args(AutoApprove):
+        raise Refusal(f"--auto-approve is once or session, not {given!r}")
+    return cast(AutoApprove, given)
+
+
+def _message(changes: list[Change], notes: list[str]) -> agents_pb2.SettingsChanges:
+    lines = (
+        printable(line.expandtabs(4))
+        for change in changes
+        for line in difflib.unified_diff(
+            os.fsdecode(change.before or b"").splitlines(),
+            os.fsdecode(change.after or b"").splitlines(),
+            "/dev/null" if change.before is None else change.path,
+            "/dev/null" if change.after is None else change.path,
+            n=2,
+            lineterm="",
+        )
+    )
+    return agents_pb2.SettingsChanges(diff="\n".join(lines), notes=map(printable, notes))
+
+
+def register(server: grpc.Server, daemon: Daemon) -> str:
+    agents_pb2_grpc.add_AgentsServicer_to_server(Agents(daemon), server)
+    return "deedbox.v1.Agents"

@@ -1,0 +1,136 @@
+"""The Compare service. Its machinery is imported on first use, since most daemons never need it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import grpc
+from msgspec.structs import replace
+
+from deedbox.api.text import printable
+from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
+from deedbox.api.v1.compare_pb2 import CompareCommandsResponse, ProbeRulesResponse
+from deedboxd.errors import Refusal
+from deedboxd.policy.deeds import RunRecord
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.launching import MAX_ARGUMENT_BYTES
+from deedboxd.runs.wire import deed_message, read_context
+
+if TYPE_CHECKING:
+    from deedboxd.tools.compare.commands import Comparison
+    from deedboxd.tools.compare.contenders import Side
+    from deedboxd.tools.compare.dry_runner import Bench
+
+DEFAULT_SECONDS = 30
+_NO_RUN = RunRecord(id="", session="", time=0, command="", cwd="", project="", mode="")
+
+
+def register(server: grpc.Server, daemon: Daemon) -> str:
+    compare_pb2_grpc.add_CompareServicer_to_server(Compare(daemon), server)
+    return str(compare_pb2.DESCRIPTOR.services_by_name["Compare"].full_name)
+
+
+class Compare(compare_pb2_grpc.CompareServicer):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def CompareCommands(
+        self, request: compare_pb2.CompareCommandsRequest, call: grpc.ServicerContext
+    ) -> Iterator[CompareCommandsResponse]:
+        from deedboxd.tools.compare.commands import compare
+
+        _check(request)
+        bench, sides, warnings = self._begin(request.options, call)
+        seconds = request.timeout_seconds or DEFAULT_SECONDS
+        jobs = [
+            partial(compare, bench, side, os.fsdecode(command.text), os.fsdecode(command.cwd), seconds)
+            for command in request.commands
+            for side in sides
+        ]
+        yield CompareCommandsResponse(outline=_outline(sides, len(jobs), warnings))
+        for result in bench.each(jobs):
+            yield CompareCommandsResponse(result=_comparison(result))
+
+    def ProbeRules(
+        self, request: compare_pb2.ProbeRulesRequest, call: grpc.ServicerContext
+    ) -> Iterator[ProbeRulesResponse]:
+        from deedboxd.tools.compare.decoy_project import Ground
+        from deedboxd.tools.compare.probe import probe, subjects
+
+        bench, sides, warnings = self._begin(request.options, call)
+        with Ground(bench) as ground:
+            jobs = [
+                partial(probe, bench, ground, each)
+                for side in sides
+                for each in subjects(bench, ground, side)
+            ]
+            yield ProbeRulesResponse(outline=_outline(sides, len(jobs), warnings))
+            for result in bench.each(jobs):
+                message = compare_pb2.ProbedRule(
+                    agent=result.rule.agent,
+                    action=result.rule.action,
+                    rule=printable(result.rule.text),
+                    source=os.fsencode(result.rule.source),
+                    spellings=(
+                        compare_pb2.Spelling(command=printable(command), verdict=verdict, deedbox=fate)
+                        for command, verdict, fate in result.spellings
+                    ),
+                    note=printable(result.note),
+                    hook_faults=_faults(result.faults),
+                )
+                yield ProbeRulesResponse(result=message)
+
+    def _begin(
+        self, options: compare_pb2.CompareOptions, call: grpc.ServicerContext
+    ) -> tuple["Bench", list["Side"], list[str]]:
+        from deedboxd.tools.compare.contenders import find_sides
+        from deedboxd.tools.compare.dry_runner import Bench
+
+        folders = self._daemon.folders
+        context = replace(read_context(options.context), agent=None)
+        sides, warnings = find_sides(context, folders, options.agents, options.hooks)
+        bench = Bench(self._daemon.sessions.wardens, folders)
+        if not call.add_callback(bench.stop):
+            bench.stop()
+        return bench, sides, warnings
+
+
+def _check(request: compare_pb2.CompareCommandsRequest) -> None:
+    if not request.timeout_seconds >= 0:
+        raise Refusal("the time-out must be a positive number of seconds")
+    for number, command in enumerate(request.commands, 1):
+        if b"\0" in command.text or b"\0" in command.cwd:
+            raise Refusal(f"command {number} holds a NUL byte, which Linux cannot pass on")
+        if len(command.text) > MAX_ARGUMENT_BYTES:
+            raise Refusal(
+                f"command {number} has {len(command.text):,} bytes; Linux's limit is {MAX_ARGUMENT_BYTES:,}"
+            )
+
+
+def _outline(sides: list["Side"], total: int, warnings: list[str]) -> compare_pb2.CompareOutline:
+    agents = [side.context.agent or "" for side in sides]
+    return compare_pb2.CompareOutline(agents=agents, total=total, warnings=map(printable, warnings))
+
+
+def _faults(faults: Iterable[tuple[str, str]]) -> list[compare_pb2.HookFault]:
+    return [
+        compare_pb2.HookFault(hook=printable(hook), problem=printable(problem)) for hook, problem in faults
+    ]
+
+
+def _comparison(result: "Comparison") -> compare_pb2.Comparison:
+    return compare_pb2.Comparison(
+        command=os.fsencode(result.command),
+        agent=result.agent,
+        verdict=result.verdict.verdict,
+        rule=printable(result.verdict.rule or ""),
+        source=os.fsencode(result.verdict.source or ""),
+        outcome=result.outcome,
+        deeds=(deed_message(_NO_RUN, deed) for deed in result.deeds),
+        deeds_left_out=result.left_out,
+        route=result.route,
+        status=result.status,
+        caveats=map(printable, result.caveats),
+        hook_faults=_faults(result.faults),
+    )

@@ -1,0 +1,139 @@
+"""The Explanations service."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from itertools import dropwhile, groupby
+from urllib.parse import urlsplit
+
+import grpc
+
+from deedbox.api.text import printable
+from deedbox.api.v1 import why_pb2, why_pb2_grpc
+from deedboxd.config.effective import Setting, load_setting
+from deedboxd.errors import Refusal
+from deedboxd.log.reader import Selection
+from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.commands import Program
+from deedboxd.policy.context import Context
+from deedboxd.policy.judgement import Judgement
+from deedboxd.runs.approvals import action_of
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.wire import grant_text, read_context
+
+Finding = tuple[str, str, Judgement]
+
+_DECISIONS = {"allow": "allowed", "deny": "denied", "ask": "asked", "audit": "audited"}
+_PORTS = {"http": 80, "https": 443, "ssh": 22, "git": 9418}
+_CLEAR_HOST = re.compile(r"\w+://\S+|[\w.-]+:\d+|[\d.]{7,}|\[?[\da-fA-F]*:[\da-fA-F:.]+(\](:\d+)?)?")
+_NOT_THE_HOSTS = {"private": "this is the session's own copy", "cache": "this is the project's own copy"}
+
+
+def register(server: grpc.Server, daemon: Daemon) -> str:
+    why_pb2_grpc.add_ExplanationsServicer_to_server(Explanations(daemon), server)
+    return str(why_pb2.DESCRIPTOR.services_by_name["Explanations"].full_name)
+
+
+class Explanations(why_pb2_grpc.ExplanationsServicer):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def Why(self, request: why_pb2.WhyRequest, context: grpc.ServicerContext) -> why_pb2.WhyResponse:
+        subject = os.fsdecode(request.subject)
+        if request.kind not in ("", *_EXPLAINERS) or "\0" in subject:
+            raise Refusal("the subject must be a path, a host or a command")
+        if not subject:
+            return why_pb2.WhyResponse(explanations=map(_message, self._last_denials()))
+        caller = read_context(request.context)
+        setting = load_setting(caller, self._daemon.folders)
+        kinds = [request.kind] if request.kind else _kinds(subject, caller)
+        found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, setting))
+        return why_pb2.WhyResponse(explanations=map(_message, found))
+
+    def _last_denials(self) -> Iterator[Finding]:
+        for _, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
+            judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
+            yield deed.kind, action_of(deed) if deed.kind == "exec" else deed.target, judgement
+
+
+def _message(finding: Finding) -> why_pb2.Explanation:
+    kind, target, judgement = finding
+    return why_pb2.Explanation(
+        kind=kind,
+        target=os.fsencode(target),
+        decision=_DECISIONS[judgement.action],
+        rule=printable(judgement.rule or ""),
+        source=os.fsencode(judgement.source or ""),
+        grant=grant_text(judgement.grant) if judgement.grant else "",
+        note=printable(judgement.note or ""),
+    )
+
+
+def _kinds(subject: str, caller: Context) -> list[str]:
+    """Every reading that the subject's form allows: `notes.md` could be a file or a host."""
+    if os.path.lexists(_absolute(subject, caller)):
+        return ["path"]
+    if _CLEAR_HOST.fullmatch(subject):
+        return ["host"]
+    if re.search(r"\s", subject):
+        # `~/My Notes/new.txt` is a path, and `./deploy.sh a/b` a command.
+        in_folder = "/" in subject and os.path.isdir(os.path.dirname(_absolute(subject, caller)))
+        runs_file = os.path.isfile(_absolute((subject.split() or [""])[0], caller))
+        return ["path"] if (in_folder or subject[0] in "/~") and not runs_file else ["command"]
+    if "/" in subject or subject[0] in ".~":
+        return ["path"]
+    return ["host", "path"] if "." in subject else ["command"]
+
+
+def _absolute(subject: str, caller: Context) -> str:
+    return os.path.join(caller.cwd, re.sub(r"^~(?=/|$)", lambda _: caller.home, subject))
+
+
+def _path(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+    path = os.path.realpath(_absolute(subject, caller))
+    yield "read", path, setting.files.judge("read", path)
+    judgement = setting.files.judge("write", path)
+    note = _NOT_THE_HOSTS.get(setting.files.placing(path).level)
+    yield "write", path, Judgement("allow", note=note) if judgement.action == "allow" else judgement
+
+
+def _host(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+    bare_ipv6 = subject.count(":") > 1 and "[" not in subject and "//" not in subject
+    try:
+        url = urlsplit(subject if "://" in subject else f"//[{subject}]" if bare_ipv6 else "//" + subject)
+        host, port = url.hostname or "", url.port or _PORTS.get(url.scheme, 443)
+    except ValueError as error:
+        raise Refusal(f"{subject!r} is not a host: {error}") from None
+    yield "connect", f"{host}:{port}", setting.network.judge_host(host, port)
+
+
+def _command(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+    verdict = setting.rulebook.verdict(subject, caller.cwd)
+    if verdict.verdict in ("deny", "ask"):
+        yield (
+            "text",
+            subject,
+            Judgement("deny" if verdict.verdict == "deny" else "ask", verdict.rule, verdict.source),
+        )
+    words = shlex.shlex(subject, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        parts = [
+            list(part) for is_mark, part in groupby(words, lambda w: w and w[0] in "();|&") if not is_mark
+        ]
+    except ValueError as error:
+        raise Refusal(f"cannot read the command: {str(error).lower()}") from None
+    for part in parts:
+        if argv := tuple(dropwhile(re.compile(r"\w+=").match, part)):
+            found = shutil.which(argv[0], path=caller.env.get("PATH")) if "/" not in argv[0] else None
+            path = os.path.realpath(found or _absolute(argv[0], caller))
+            names = frozenset(map(os.path.basename, (argv[0], path)))
+            program = Program(names, argv[1:], argv[0], path, caller.cwd)
+            judgement = setting.policy.commands.judge([program], Verdict())
+            unseen = Judgement("allow", note="what it goes on to do is judged when it runs")
+            yield "exec", shlex.join(argv), unseen if judgement.action == "allow" else judgement
+
+
+_EXPLAINERS = {"path": _path, "host": _host, "command": _command}

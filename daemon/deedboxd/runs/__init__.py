@@ -1,0 +1,1 @@
+"""Sessions, launches and approvals."""

@@ -1,0 +1,68 @@
+"""Confines a launch to a throwaway view, and words what it would have changed."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from deedboxd.policy.context import Project
+from deedboxd.policy.deeds import Deed
+from deedboxd.policy.offline import OFFLINE
+from deedboxd.policy.patterns import within
+from deedboxd.protocol import Launch
+from deedboxd.warden.walls.overlay import Throwaway
+from deedboxd.warden.walls.overlay_changes import Change
+
+MAX_LINES = 200
+
+
+def in_throwaway(launch: Launch, scratch: str, *, lists_changes: bool = False) -> Launch:
+    """The launch must be the only kind in its session: the warden never gets the real view back."""
+    assert launch.terms
+    plan = launch.plan
+    os.makedirs(launch.caches, exist_ok=True)
+    wish = Throwaway(
+        writable=tuple(mount.path for mount in (*plan.mounts, *plan.late) if mount.kind == "write"),
+        caches=launch.caches,
+        points=tuple(mount.path for mount in plan.late),
+        lists_changes=lists_changes,
+    )
+    return replace(
+        launch,
+        throwaway=wish,
+        terms=replace(launch.terms, offline=True),
+        plan=replace(plan, mounts=tuple(mount for mount in plan.mounts if mount.kind != "device")),
+        sockets=(),
+        quarantine=scratch + "/moved-aside",
+        alone=True,
+    )
+
+
+def change_lines(changes: Sequence[Change], project: Project, findings: Iterable[Deed]) -> list[str]:
+    cut_off = sorted({deed.target for deed in findings if deed.rule == OFFLINE.rule})
+    lines = [f"a dry run has no network, so {target} was not reached" for target in cut_off[:3]]
+    git_dirs = [folder for folder in (project.git_common_dir, project.git_dir) if folder]
+    in_git: Counter[str] = Counter()
+    listed = []
+    for path, kind in changes:
+        folder = next((each for each in git_dirs if within(path, each) and path != each + "/"), None)
+        if folder:
+            in_git[folder] += 1
+        else:
+            listed.append(f"{kind} {_short(path, project)}")
+    lines += listed[:MAX_LINES]
+    if len(listed) > MAX_LINES:
+        lines.append(f"and {len(listed) - MAX_LINES:,} more")
+    lines += (f"changed {_short(path, project)}/ ({_paths(count)})" for path, count in in_git.items())
+    if not changes:
+        return [*lines, "dry run: nothing would have changed"]
+    return [*lines, f"dry run: {_paths(len(changes))} would have changed, and none did"]
+
+
+def _short(path: str, project: Project) -> str:
+    return path.removeprefix(project.root + "/") or "./"
+
+
+def _paths(count: int) -> str:
+    return f"{count:,} path{'s' * (count != 1)}"

@@ -1,0 +1,222 @@
+"""Turns a Start request into a launch: its setting, its record in the log, and the warden's orders."""
+
+import hashlib
+import os
+import secrets
+import shlex
+import shutil
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedbox.api.folders import Folders
+from deedbox.api.v1 import runs_pb2
+from deedboxd.config.effective import Setting, load_setting
+from deedboxd.errors import Refusal
+from deedboxd.host.diagnosis import explain_failure
+from deedboxd.host.project_root import find_project
+from deedboxd.host.repository import SYSTEM_PATH
+from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.deeds import DRY_SESSION, RunRecord
+from deedboxd.policy.environment import scrub
+from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.profile import Mode
+from deedboxd.policy.tls_trust import trust_for
+from deedboxd.protocol import Launch
+from deedboxd.runs.conversations import folder_of
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.dry_run import in_throwaway
+from deedboxd.runs.sessions import Session
+from deedboxd.runs.tracking import Tracked
+from deedboxd.runs.wire import read_context
+
+# Linux's limit on one argument, less its NUL.
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1
+# Bubblewrap takes 9,000 arguments, of which each variable uses three.
+MAX_WORDS = 8900
+_MODES: dict[str, Mode | None] = {"": None, "enforce": "enforce", "audit": "audit"}
+
+_warned: set[str] = set()
+
+
+class Prepared(Struct, frozen=True):
+    session: Session
+    tracked: Tracked
+    launch: Launch
+    setting: Setting
+    warnings: list[str]
+
+
+def prepare(
+    daemon: Daemon,
+    start: runs_pb2.Start,
+    context: Context | None = None,
+    project: Project | None = None,
+    unnamed: str = "",
+) -> Prepared:
+    """Raises Refusal, with nothing run, if any part of the protection cannot be had."""
+    context = context or read_context(start.context)
+    _check(start)
+    project = daemon.sessions.project_of(start.session) or project
+    project = project or find_project(
+        (start.session and folder_of(daemon.folders, start.session)) or context.cwd, context.home
+    )
+    setting = load_setting(
+        context, daemon.folders, project, _MODES[start.mode], start.timeout_seconds or None
+    )
+    name = DRY_SESSION + secrets.token_hex(4) if start.dry_run else start.session
+    bwrap = find_bubblewrap(setting.files)
+    if context.cwd != context.home and (hidden := setting.files.hiding(context.cwd)):
+        raise Refusal(f"the current folder, {context.cwd}, is hidden by {hidden.rule} ({hidden.source})")
+    if setting.network.reaches_out:
+        daemon.sessions.wardens.go_online()
+    session = daemon.sessions.open(start.session or unnamed or name, project)
+    try:
+        if session.project != project:
+            return prepare(daemon, start, context)  # another client has just begun it elsewhere
+        return _prepare_in(session, daemon, start, context, setting, bwrap)
+    except BaseException:
+        if not start.session:
+            session.end("its run was refused")
+        raise
+
+
+def _prepare_in(
+    session: Session, daemon: Daemon, start: runs_pb2.Start, context: Context, setting: Setting, bwrap: str
+) -> Prepared:
+    profile, project, folders = setting.profile, setting.project, daemon.folders
+    argv = tuple(map(os.fsdecode, start.argv))
+    text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
+    verdict = setting.rulebook.verdict(text, context.cwd)
+    record = RunRecord(
+        id=secrets.token_hex(6),
+        session=session.name,
+        time=time.time(),
+        command=text,
+        cwd=context.cwd,
+        project=project.root,
+        mode=profile.mode,
+        agent=context.agent,
+        verdict=verdict.verdict,
+        rule=verdict.rule,
+        source=verdict.source,
+    )
+    scrubbed = scrub(context.env, profile)
+    launch = replace(
+        plain_launch(
+            record.id,
+            argv or os.fsdecode(start.text),
+            context,
+            setting,
+            folders,
+            session.commit,
+            bwrap,
+            scrubbed.env,
+        ),
+        verdict=verdict,
+        umask=start.umask & 0o777 if start.HasField("umask") else 0o022,
+        alone=not start.session,
+        return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
+    )
+    if start.dry_run:
+        launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
+    daemon.log.begin(record, scrubbed.secrets)
+    tracked = Tracked(record, profile.approvals, daemon.log, session.link)
+    return Prepared(session, tracked, launch, setting, list(_warnings(setting)))
+
+
+def plain_launch(
+    run: str,
+    command: str | tuple[str, ...],
+    context: Context,
+    setting: Setting,
+    folders: Folders,
+    commit: str,
+    bwrap: str,
+    env: dict[str, str],
+) -> Launch:
+    """The orders for text or an argv, in a session of its own. `env` is scrubbed already."""
+    profile, project = setting.profile, setting.project
+    name = hashlib.sha256(os.fsencode(project.root)).hexdigest()[:16]
+    return Launch(
+        run=run,
+        terms=setting.policy.terms,
+        plan=setting.survey.plan(setting.files, commit),
+        verdict=Verdict(),
+        bwrap=bwrap,
+        argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
+        own_shell=isinstance(command, str),
+        cwd=context.cwd,
+        env=_environment(env, context, setting.files),
+        caller_env=context.env,
+        trust=trust_for(setting.network, context.env),
+        umask=0o022,
+        timeout=profile.limits.timeout,
+        alone=True,
+        sockets=setting.survey.sockets,
+        commit=commit,
+        caches=f"{setting.survey.real(folders.cache)}/projects/{name}",
+        quarantine=f"{folders.state}/moved-aside/{run}",
+        return_file="",
+    )
+
+
+def _check(start: runs_pb2.Start) -> None:
+    if start.mode not in _MODES:
+        raise Refusal(f"unknown mode {start.mode!r}: choose enforce or audit")
+    if not start.timeout_seconds >= 0:
+        raise Refusal("the time-out must be a positive number of seconds")
+    if start.dry_run and start.session:
+        raise Refusal(
+            "a dry run has a throwaway session of its own, so it cannot join another: drop --session"
+        )
+    if len(start.argv) + 3 * len(start.context.env) > MAX_WORDS:
+        raise Refusal(
+            f"too many arguments and variables: the limit is {MAX_WORDS:,}, a variable counting as 3"
+        )
+    for word in (start.text, *start.argv, *start.context.env, start.return_file):
+        if b"\0" in word:
+            raise Refusal("the command or its environment holds a NUL byte, which Linux cannot pass on")
+        if len(word) > MAX_ARGUMENT_BYTES:
+            raise Refusal(
+                f"a command's text, argument or variable has {len(word):,} bytes, and Linux's limit is "
+                f"{MAX_ARGUMENT_BYTES:,}. Put it in a file"
+            )
+
+
+def find_bubblewrap(files: FilePolicy) -> str:
+    """Never one that a run could have written, since it starts outside the sandbox."""
+    for folder in filter(os.path.isabs, os.environ.get("PATH", SYSTEM_PATH).split(":")):
+        if os.access(path := folder + "/bwrap", os.X_OK):
+            real = os.path.realpath(path)
+            if all(files.placing(each).level != "write" for each in (path, real)):
+                return real
+    raise Refusal(explain_failure("bubblewrap (bwrap) is not on the daemon's PATH"))
+
+
+def _find_bash() -> str:
+    if not (bash := shutil.which("bash", path=SYSTEM_PATH)):
+        raise Refusal("bash is not installed. Install it, or give the command as: deedbox run -- ARGV...")
+    return bash
+
+
+def _environment(env: dict[str, str], context: Context, files: FilePolicy) -> dict[str, str]:
+    env = {"PATH": SYSTEM_PATH, "HOME": context.home, **env}
+    for name in ("TMPDIR", "TMP", "TEMP", "TMPPREFIX", "XDG_RUNTIME_DIR"):
+        # The host's temporary folders are absent or read-only inside.
+        if os.path.isabs(env.get(name, "")) and files.placing(os.path.realpath(env[name])).level != "write":
+            env[name] = "/tmp/zsh" if name == "TMPPREFIX" else "/tmp"
+    return env
+
+
+def _warnings(setting: Setting) -> Iterator[str]:
+    if new := sorted(setting.survey.tracked - _warned):
+        _warned.update(new)
+        more = f" and {len(new) - 1} more" if len(new) > 1 else ""
+        yield (
+            f"warning: git tracks {new[0]}{more}, "
+            "so hiding it is only a tripwire, and `git show` still prints it"
+        )

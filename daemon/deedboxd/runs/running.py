@@ -1,0 +1,119 @@
+"""One Run call, from its Start to its Ended."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator
+
+from msgspec.structs import replace
+
+from deedbox.api import EXIT_FAILED, VERSION
+from deedbox.api.text import printable
+from deedbox.api.v1 import runs_pb2
+from deedbox.api.v1.runs_pb2 import Ended, RunEvent
+from deedboxd.errors import Refusal
+from deedboxd.host.diagnosis import explain_failure
+from deedboxd.protocol import Exited
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.dry_run import change_lines
+from deedboxd.runs.launching import Prepared, prepare
+from deedboxd.runs.notices import denial_lines, limit_line
+from deedboxd.runs.relay import Relay
+from deedboxd.runs.streams import Streams
+from deedboxd.runs.wire import deed_message
+
+_UNSTARTED = {126: "cannot be run", 127: "command not found"}
+
+
+def run(
+    daemon: Daemon,
+    start: runs_pb2.Start,
+    requests: Iterator[runs_pb2.RunRequest],
+    on_disconnect: Callable[[Callable[[], None]], object],
+    prepare: Callable[[Daemon, runs_pb2.Start], Prepared] = prepare,
+) -> Generator[RunEvent, None, None]:
+    """`on_disconnect` registers what to do if the client goes. Closing the iterator ends the run too."""
+    if start.client_version not in ("", VERSION):
+        error = f"the daemon is version {VERSION}, and the client is {printable(start.client_version)}"
+        yield RunEvent(ended=Ended(status=EXIT_FAILED, error=error, other_version=VERSION))
+        return
+    try:
+        prepared = prepare(daemon, start)
+    except (Refusal, OSError) as error:
+        if not isinstance(error, Refusal):
+            logging.exception("a run could not be prepared")
+        yield RunEvent(ended=_failure(str(error)))
+        return
+    session, tracked = prepared.session, prepared.tracked
+    streams = relay = None
+    try:
+        try:
+            streams = Streams(start, session.scratch)
+        except OSError as error:
+            tracked.release(why := f"cannot open the run's streams: {error.strerror}")
+            yield RunEvent(ended=_failure(why))
+            return
+        session.launch(tracked, prepared.launch, streams.theirs)
+        streams.close_theirs()
+        relay = Relay(tracked, streams, prepared.setting.profile.limits.output)
+        on_disconnect(tracked.cancel)
+        on_disconnect(relay.stop)
+        threading.Thread(target=relay.listen, args=[requests], daemon=True).start()
+        yield RunEvent(started=runs_pb2.Started(run=tracked.record.id, session=session.name))
+        yield from relay.events()
+        if tracked.exited:
+            if not start.session:
+                session.end("its run ended")
+            yield RunEvent(ended=_ended(prepared, tracked.exited, relay))
+    finally:
+        tracked.cancel()
+        if relay:
+            relay.stop()
+        tracked.stop_waking()
+        if streams:
+            streams.close(linger=bool(start.session))
+        if not start.session:
+            session.end("its run ended")
+        daemon.sessions.wardens.prepare()
+
+
+def _failure(error: str) -> Ended:
+    lines = [printable(line) for line in error.split("\n")]
+    return Ended(status=EXIT_FAILED, error="\n".join(lines), notices=lines)
+
+
+def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
+    tracked, outcome, error = prepared.tracked, exited.outcome, exited.error
+    if not outcome.limit and relay.overflowed:  # it ended by itself before it could be stopped
+        outcome = replace(outcome, limit="output", status=128 + signal.SIGKILL)
+    findings = list(tracked.findings.values())
+    notices = [*tracked.notices]
+    if error and not tracked.started:
+        printed = relay.set_up_output()
+        error = f"{error}: {printed}" if printed else error
+        error = explain_failure(error) if "sandbox" in error or "bubblewrap" in error else error
+    elif not tracked.started and outcome.status in _UNSTARTED and not findings:
+        notices.append(f"{prepared.launch.argv[0]}: {_UNSTARTED[outcome.status]}")
+    if outcome.limit:
+        notices.append(limit_line(outcome, prepared.setting.profile.limits))
+    # A probe is only worth a line when it may be why the command failed.
+    real = any(not deed.probe for deed in findings)
+    telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
+    notices += denial_lines(telling, with_probes=outcome.status != 0 and not real)
+    if prepared.launch.throwaway and not error:
+        notices += change_lines(exited.changes, prepared.setting.project, findings)
+    ended = _failure(error) if error else Ended(status=outcome.status)
+    ended.notices.extend(map(printable, (*prepared.warnings, *notices)))
+    ended.findings.extend(deed_message(tracked.brief, deed) for deed in findings)
+    ended.returned_file = exited.returned_file
+    ended.limit = outcome.limit or ""
+    ended.usage.CopyFrom(
+        runs_pb2.Usage(
+            seconds=outcome.seconds,
+            cpu_seconds=outcome.cpu_seconds,
+            peak_memory_bytes=outcome.peak_memory_bytes,
+            peak_processes=outcome.peak_processes,
+            output_bytes=tracked.output_bytes,
+        )
+    )
+    return ended

@@ -1,0 +1,161 @@
+"""Sessions: each is a warden, the project that it began in, and its runs that still have processes."""
+
+import os
+import re
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from deedboxd import protocol
+from deedboxd.errors import Refusal
+from deedboxd.host.repository import head_commit
+from deedboxd.policy.context import Project
+from deedboxd.policy.terms import Terms
+from deedboxd.protocol import Launch
+from deedboxd.runs.approvals import Approvals
+from deedboxd.runs.tracking import Tracked
+from deedboxd.runs.wardens import Wardens
+
+IDLE_SECONDS = 8 * 3600
+MAX_SESSIONS = 128
+MAX_RUNS = 256
+_ENDING_SECONDS = 15
+_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,128}")
+
+
+class Session:
+    def __init__(self, name: str, project: Project, wardens: Wardens, approvals: Approvals) -> None:
+        self.name, self.project, self._approvals = name, project, approvals
+        self.commit = head_commit(project)
+        self.began = time.time()
+        self.link, self.warden = wardens.take()
+        self.scratch = f"/proc/{self.warden.pid}/root{wardens.scratch}"
+        self._cgroup = wardens.cgroup
+        self.runs: dict[str, Tracked] = {}
+        self.last_used = time.monotonic()
+        self.ending = ""
+        self._terms: Terms | None = None
+        self._launching = threading.Lock()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def launch(self, tracked: Tracked, launch: Launch, stdio: Sequence[int]) -> None:
+        with self._launching:
+            if self.ending:
+                tracked.release(self.ending)
+                return
+            self.runs[launch.run] = tracked
+            known, self._terms = self._terms is launch.terms, launch.terms
+            self.link.send(replace(launch, terms=None if known else launch.terms, cgroup=self._cgroup), stdio)
+
+    def end(self, why: str) -> None:
+        self.ending = self.ending or why
+        self.link.hang_up()
+
+    def wait(self) -> None:
+        self._reader.join(_ENDING_SECONDS)
+        if self._reader.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(self.warden.pid, signal.SIGKILL)
+            self._reader.join()
+
+    def _read(self) -> None:
+        try:
+            while message := self.link.receive()[0]:
+                self._dispatch(message)
+        finally:
+            with self._launching:
+                self.ending = self.ending or "the session's warden died, which ended every process in it"
+            self.link.close()
+            self._approvals.forget(self)
+            while self.runs:
+                self.runs.popitem()[1].release(self.ending)
+
+    def _dispatch(self, message: object) -> None:
+        match message:
+            case protocol.Deeds(run, deeds):
+                self.runs[run].add(deeds)
+            case protocol.Started(run):
+                self.runs[run].begin()
+            case protocol.Exited(run):
+                if self.ending:
+                    self.runs[run].tell(self.ending)
+                self.runs[run].finish(message)
+            case protocol.Released(run):
+                self.last_used = time.monotonic()
+                self.runs.pop(run).release("the run was lost")
+            case protocol.Question(run):
+                self._approvals.ask(self, self.runs[run], message)
+            case protocol.Withdrawn(run, question):
+                self._approvals.withdraw(run, question)
+
+
+class Sessions:
+    def __init__(self, runtime: str, approvals: Approvals, idle_seconds: float = IDLE_SECONDS) -> None:
+        self.wardens = Wardens(runtime)
+        self._approvals, self._idle_seconds = approvals, idle_seconds
+        self._lock = threading.Lock()
+        self._sessions: dict[str, Session] = {}
+        self._closed = threading.Event()
+        threading.Thread(target=self._end_idle, daemon=True).start()
+
+    def all(self) -> list[Session]:
+        return [session for session in list(self._sessions.values()) if not session.ending]
+
+    def project_of(self, name: str) -> Project | None:
+        session = self._sessions.get(name)
+        return session.project if session and not session.ending else None
+
+    def open(self, name: str, project: Project) -> Session:
+        """The session with this name, begun in the project if there is none. No name makes a new one."""
+        if name and not _NAME.fullmatch(name):
+            raise Refusal("a session's name has at most 128 characters, and no control characters")
+        if self.project_of(name) and self._has_room():
+            self._sessions[name].last_used = time.monotonic()
+            return self._sessions[name]
+        with self._lock:
+            if self._closed.is_set():
+                raise Refusal("the daemon is stopping")
+            if not self._has_room():
+                raise Refusal(f"{MAX_RUNS} runs have live processes, which is the limit. {_MAKE_ROOM}")
+            if not self.project_of(name):
+                self._sessions = {key: s for key, s in self._sessions.items() if s.runs or not s.ending}
+                if len(self.all()) >= MAX_SESSIONS:
+                    raise Refusal(f"{MAX_SESSIONS} sessions are open, which is the limit. {_MAKE_ROOM}")
+                name = name or "run-" + secrets.token_hex(4)
+                self._sessions[name] = Session(name, project, self.wardens, self._approvals)
+            return self._sessions[name]
+
+    def _has_room(self) -> bool:
+        return sum(len(session.runs) for session in self.all()) < MAX_RUNS
+
+    def end(self, name: str) -> None:
+        if not self.project_of(name):
+            raise Refusal(f"there is no session named {name!r}. `deedbox session list` shows them")
+        session = self._sessions[name]
+        session.end("the session was ended")
+        session.wait()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+        sessions = list(self._sessions.values())
+        for session in sessions:
+            session.end("the daemon stopped, which ended the command")
+        for session in sessions:
+            session.wait()
+        self.wardens.close()
+
+    def _end_idle(self) -> None:
+        while not self._closed.wait(self._idle_seconds / 100):
+            for session in self.all():
+                if not session.runs and time.monotonic() - session.last_used > self._idle_seconds:
+                    session.end("the session was idle for too long")
+
+
+_MAKE_ROOM = "End a session with: deedbox session end NAME"

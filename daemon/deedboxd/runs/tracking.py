@@ -1,0 +1,94 @@
+"""The daemon's side of one run: stores what its warden reports, and keeps what its client must hear."""
+
+import logging
+import os
+import threading
+from collections import deque
+
+from msgspec.structs import replace
+
+from deedbox.api import EXIT_FAILED
+from deedboxd.errors import Refusal
+from deedboxd.log.store import Log
+from deedboxd.policy.deeds import Deed, Outcome, RunRecord
+from deedboxd.policy.profile import Approvals
+from deedboxd.protocol import Cancel, Exited, Link
+
+MAX_FINDINGS = 1000
+_BRIEF_COMMAND = 1000
+
+
+class Tracked:
+    def __init__(self, record: RunRecord, approvals: Approvals, log: Log, link: Link) -> None:
+        self.record, self.approvals, self.log, self.link = record, approvals, log, link
+        # The record as each finding repeats it: masked, and short enough to send a thousand times.
+        self.brief = replace(record, command=log.mask(record.id, record.command)[:_BRIEF_COMMAND])
+        self.started = False
+        self.exited: Exited | None = None
+        self.findings: dict[object, Deed] = {}
+        self.notices: deque[str] = deque()
+        self.output_bytes = 0
+        self._log_error = ""
+        self._waking = threading.Lock()
+        # Readable when there is news. The relay closes it.
+        self.wake = os.eventfd(0, os.EFD_CLOEXEC)
+
+    def nudge(self) -> None:
+        with self._waking:
+            if self.wake >= 0:
+                os.eventfd_write(self.wake, 1)
+
+    def stop_waking(self) -> None:
+        with self._waking:
+            os.close(self.wake)
+            self.wake = -1
+
+    def tell(self, notice: str) -> None:
+        self.notices.append(notice)
+        self.nudge()
+
+    def begin(self) -> None:
+        self.started = True
+        self.nudge()
+
+    def cancel(self, limit: str | None = None) -> None:
+        if not self.exited:
+            self.link.send(Cancel(self.record.id, limit))
+
+    def add(self, deeds: list[Deed]) -> None:
+        try:
+            self.log.add(self.record.id, deeds)
+        except Refusal as error:
+            # A run whose deeds cannot be stored does not go on.
+            self._log_failed(error)
+            self.link.send(Cancel(self.record.id))
+        for deed in deeds if not self.exited else ():
+            if deed.decision == "allowed":
+                continue
+            key = (deed.kind, deed.target, deed.destination, deed.argv, deed.chain, deed.decision, deed.rule)
+            if known := self.findings.get(key):
+                known.count += deed.count
+            elif len(self.findings) < (MAX_FINDINGS // 10 if deed.probe else MAX_FINDINGS):
+                self.findings[key] = replace(self.log.masked(self.record.id, deed))
+
+    def finish(self, exited: Exited) -> None:
+        outcome = replace(exited.outcome, output_bytes=self.output_bytes)
+        try:
+            self.log.end(self.record.id, replace(outcome, status=EXIT_FAILED) if self._log_error else outcome)
+        except Refusal as error:
+            self._log_failed(error)
+        if self._log_error:
+            exited = replace(exited, error=self._log_error)
+            outcome = replace(outcome, status=EXIT_FAILED)
+        self.exited = replace(exited, outcome=outcome)
+        self.nudge()
+
+    def release(self, why: str) -> None:
+        """`why` explains an end that the warden did not report."""
+        if not self.exited:
+            self.finish(Exited(self.record.id, Outcome(status=EXIT_FAILED), why))
+        self.log.release(self.record.id)
+
+    def _log_failed(self, error: Refusal) -> None:
+        logging.error("%s", error, extra={"deedbox_run": self.record.id})
+        self._log_error = self._log_error or f"the run's deeds could not be stored: {error}"

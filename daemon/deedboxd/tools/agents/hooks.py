@@ -1,0 +1,238 @@
+"""Answers one call of an agent's hook. Whatever is raised here reaches the client, which blocks."""
+
+import json
+import os
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from deedbox.api.sessions import conversation_session
+from deedbox.api.text import printable
+from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.load import load_profile
+from deedboxd.config.rulebook import load_rules
+from deedboxd.errors import Refusal
+from deedboxd.host import disk
+from deedboxd.host.project_root import find_project
+from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.context import Context
+from deedboxd.policy.decide import deed_from
+from deedboxd.policy.deeds import Deed, Outcome, RunRecord
+from deedboxd.policy.environment import scrub
+from deedboxd.policy.profile import Profile
+from deedboxd.runs import conversations
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.notices import denial_lines
+from deedboxd.tools.agents import targets
+from deedboxd.tools.agents.agent import Agent
+from deedboxd.tools.agents.briefing import briefing, repository_lines
+from deedboxd.tools.agents.claude import PREFIX
+from deedboxd.tools.agents.events import Answer, Event, Tool, deny
+from deedboxd.tools.agents.known import sender
+from deedboxd.tools.agents.launchers import Launchers
+from deedboxd.tools.agents.repository import Repository
+from deedboxd.tools.agents.routing import Command, route
+from deedboxd.tools.agents.tool_checks import check_tool
+from deedboxd.tools.agents.unheard_denials import News
+from deedboxd.tools.agents.wrapping import Wrapper
+
+_EDITS = ("write", "delete", "patch")
+_NO_VERDICT = Verdict()
+
+
+def answer_hook(
+    daemon: Daemon, news: News, context: Context, data: bytes, event_name: str, auto_approve: str
+) -> bytes:
+    try:
+        payload = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"the hook's input is not JSON: {error}") from None
+    if not isinstance(payload, dict):
+        raise Refusal("the hook's input is not a JSON object")
+    agent = sender(payload, context)
+    event = agent.read(payload, event_name, context)
+    if event is None:
+        return b"{}\n"
+    # The option was given for the agent whose settings hold the hook, not for one that borrows them.
+    hook = _Hook(daemon, news, context, agent, event, auto_approve if agent.name == context.agent else "")
+    return json.dumps(agent.write(hook.event, hook.answer())).encode() + b"\n"
+
+
+class _Hook:
+    def __init__(
+        self, daemon: Daemon, news: News, context: Context, agent: Agent, event: Event, auto_approve: str
+    ) -> None:
+        origin = os.path.realpath(os.path.join(context.cwd, targets.checked(event.origin)))
+        self.daemon, self.news, self.agent, self.auto_approve = daemon, news, agent, auto_approve
+        self.event = replace(
+            event, cwd=os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
+        )
+        self.session = conversation_session(agent.name, event.conversation or origin)
+        self.conversation = conversations.join(daemon.folders, self.session, origin)
+        self.launchers = Launchers(daemon.folders)
+        self.wrapper = Wrapper(self.launchers, agent.name, self.session)
+        self.tool = agent.tools.get(event.tool_name)
+        self.given = self.text = ""
+        deny_tools = context.deny_tools
+        if self.tool and self.tool.use == "shell" and event.stage != "after":
+            # Monitor can watch a socket, and then has no command.
+            if event.tool_name == "Monitor" and "command" not in event.arguments:
+                self.tool = None
+            else:
+                self.given = self.text = targets.command(event, self.tool)
+                if agent.rewrites:
+                    self.text, carried = self.wrapper.original(self.given)
+                    deny_tools = tuple(dict.fromkeys(deny_tools + carried))
+        self.context = replace(context, cwd=self.conversation.folder, agent=agent.name, deny_tools=deny_tools)
+        project = daemon.sessions.project_of(self.session) or find_project(self.context.cwd, context.home)
+        self.project, self.repository = project, Repository(project, context.home)
+
+    def _profile(self) -> Profile:
+        return load_profile(self.project, self.context, self.daemon.folders)
+
+    def _setting(self) -> Setting:
+        """This surveys the disk, which a shell command's own run will do."""
+        return load_setting(self.context, self.daemon.folders, self.project)
+
+    def answer(self) -> Answer:
+        event, tool = self.event, self.tool
+        if event.stage == "after":
+            edited = not self.agent.hears_before and (not tool or tool.use in _EDITS)
+            return Answer(note="\n".join(filter(None, (self._denials(), self._movement() if edited else ""))))
+        self.news.follow(self.session)
+        if event.stage == "start":
+            return Answer(note=self._briefing())
+        if event.stage == "notification":
+            if event.message:
+                self._log_prompt(event.message, "the agent waits for the user", denied=False)
+            return Answer()
+        if not tool:
+            answer = Answer()
+        elif tool.use == "other shell":
+            answer = deny(f"{event.tool_name} cannot be sandboxed. Use the bash tool")
+        else:
+            answer = self._command() if tool.use == "shell" else self._other_tool(tool)
+        if event.stage == "permission":
+            notes = {"deny": answer.reason, "approve": "approved by Deedbox"}
+            note = notes.get(answer.decision, "shown to the user")
+            self._log_prompt(self.text or self._described(), note, answer.decision == "deny")
+        return answer
+
+    def _command(self) -> Answer:
+        self._profile()  # one that is broken or not trusted blocks the call
+        book = load_rules(self.project, self.context)
+        judge = partial(book.verdict, cwd=self.event.cwd)
+        verdict = judge(self.text)
+        is_approved = verdict.verdict == "allow" or (verdict.verdict == "none" and bool(self.auto_approve))
+        command = Command(
+            text=self.text,
+            verdict=verdict,
+            sandboxed=self._is_sandboxed(),
+            deny_tools=self.context.deny_tools,
+            allowed_by_rule=is_approved and self.agent.allows_by_rule(map(disk.peek, book.paths)),
+        )
+        answer = route(self.agent, self.event, command, self.wrapper, judge, self.auto_approve)
+        if answer.arguments:
+            self.launchers.provide()
+        if answer.decision == "deny" and self.event.stage != "permission":
+            deed = Deed(time=time.time(), kind="exec", target=self.text, decision="denied")
+            deed.rule, deed.source, deed.note = verdict.rule, verdict.source, "refused before it ran"
+            self._log(self.text, [deed], verdict)
+        return answer
+
+    def _is_sandboxed(self) -> bool | None:
+        if self.agent.rewrites:
+            return self.wrapper.unwrap(self.given) is not None
+        prefix, ours = self.context.env.get(PREFIX, ""), self.launchers.claude_shell
+        if os.path.isabs(prefix) and os.path.realpath(prefix) == os.path.realpath(ours):
+            return os.access(ours, os.X_OK)
+        # Claude Code sets CLAUDECODE for all that it starts.
+        return False if "CLAUDECODE" in self.context.env else None
+
+    def _other_tool(self, tool: Tool) -> Answer:
+        deeds, asked = [], None
+        for kind, target, judgement in check_tool(
+            self.agent, self.event, tool, self._setting(), self.context
+        ):
+            if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
+                # The agent applies its own ask rules to its own tools.
+                asked = asked if judgement.by_agent else judgement
+                judgement = replace(judgement, action="allow", note="left to the agent's prompt")
+            elif judgement.action == "ask":
+                judgement = replace(judgement, action="deny", note=f"{self.agent.title}'s hooks cannot ask")
+            name = (self.event.tool_name,)
+            deed = deed_from(
+                judgement, _NO_VERDICT, time=time.time(), kind=kind, target=target, argv=name, chain=name
+            )
+            deed.miss = None if judgement.by_agent or deed.decision == "allowed" else deed.miss
+            deeds.append(deed)
+        if self.event.stage != "permission":
+            deeds = self._log(self._described(), deeds)
+        if denied := [deed for deed in deeds if deed.decision == "denied"]:
+            return deny("\n".join(denial_lines(denied)))
+        if self.event.stage == "permission":
+            return Answer()
+        note = self._movement() if tool.use in _EDITS and self.agent.hears_before else ""
+        if asked:
+            return Answer(decision="ask", reason=f"deedbox: {printable(asked.rule or '')} asks about this")
+        return Answer(note=note)
+
+    def _described(self) -> str:
+        """The tool call in a line, without any file's content."""
+        keys = self.tool.keys if self.tool and self.tool.use != "patch" else ()
+        values = (str(self.event.arguments[key]) for key in keys if key in self.event.arguments)
+        return printable(" ".join((self.event.tool_name, *values)))
+
+    def _briefing(self) -> str:
+        setting, head = self._setting(), self.repository.head()
+        conversations.tell_head(self.daemon.folders, self.session, head)
+        is_writable = setting.files.placing(self.project.root).level == "write"
+        lines = [*briefing(self.project, setting.profile, is_writable), *self.agent.habits]
+        return "\n".join(
+            lines + repository_lines(head, self.repository.uncommitted(), self.repository.worktrees())
+        )
+
+    def _movement(self) -> str:
+        before, now = self.conversation.head, self.repository.head()
+        if not now or now == before:
+            return ""
+        conversations.tell_head(self.daemon.folders, self.session, now)
+        return before and printable(f"Git has moved since you were last told: from {before} to {now}.")
+
+    def _denials(self) -> str:
+        if not (deeds := self.news.denials(self.session)):
+            return ""
+        advice = (
+            "That is the user's policy, not a fault. Do not work around it: tell the user if you need it."
+        )
+        return "\n".join(("The Deedbox sandbox refused part of a command:", *denial_lines(deeds), advice))
+
+    def _log_prompt(self, subject: str, note: str, denied: bool) -> None:
+        deed = Deed(time=time.time(), kind="prompt", target=subject, note=note)
+        deed.decision = "denied" if denied else "allowed"
+        self._log(subject, [deed])
+
+    def _log(self, command: str, deeds: list[Deed], verdict: Verdict = _NO_VERDICT) -> list[Deed]:
+        """Logs the event as a short run, and returns the deeds with their secrets masked."""
+        log, profile = self.daemon.log, self._profile()
+        run = RunRecord(
+            id=os.urandom(6).hex(),
+            session=self.session,
+            time=time.time(),
+            command=command,
+            cwd=self.event.cwd,
+            project=self.project.root,
+            mode=profile.mode,
+            agent=self.agent.name,
+            verdict=verdict.verdict,
+            rule=verdict.rule,
+            source=verdict.source,
+        )
+        log.begin(run, scrub(self.context.env, profile).secrets)
+        try:
+            log.add(run.id, deeds)
+            log.end(run.id, Outcome(status=int(any(deed.decision == "denied" for deed in deeds))))
+            return [log.masked(run.id, deed) for deed in deeds]
+        finally:
+            log.release(run.id)

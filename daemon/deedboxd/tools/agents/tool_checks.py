@@ -1,0 +1,72 @@
+"""Judges an agent's file and fetch tools, which act on the host and never pass through the sandbox."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from deedboxd.config.effective import Setting
+from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import Kind
+from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.patterns import under, within
+from deedboxd.tools.agents import targets
+from deedboxd.tools.agents.agent import Agent
+from deedboxd.tools.agents.events import Event, Tool
+
+_NOT_THE_HOSTS = Judgement(
+    "deny",
+    "only the project is writable",
+    OWN,
+    note="shell commands have their own copy of this folder, so write the file with one of those",
+)
+
+
+class Checked(NamedTuple):
+    kind: Kind
+    target: str
+    judgement: Judgement
+
+
+def check_tool(agent: Agent, event: Event, tool: Tool, setting: Setting, context: Context) -> list[Checked]:
+    if tool.use == "fetch":
+        return [_check_host(host, port, setting) for host, port in dict.fromkeys(targets.hosts(event, tool))]
+    named = targets.files(event, tool, context.home)
+    paths = dict.fromkeys((access, os.path.realpath(path)) for access, path in named)
+    folder = os.path.realpath(agent.folder(context))
+    notebooks = [under(folder, pattern) for pattern in agent.notebooks]
+    found = []
+    for access, path in paths:
+        judgement = _judge_file(access, path, setting)
+        if judgement.action == "allow" and tool.use == "search":
+            judgement = next(_hidden_below(path, setting), judgement)
+        if (judgement.source or "").startswith(OWN) and any(own.covers(path) for own in notebooks):
+            judgement = ALLOW
+        found.append(Checked(access, path, judgement))
+    return found
+
+
+def _judge_file(access: targets.Access, path: str, setting: Setting) -> Judgement:
+    judgement = setting.files.judge(access, path)
+    if access != "read" and judgement.action != "deny" and setting.files.placing(path).level != "write":
+        return _NOT_THE_HOSTS
+    return judgement
+
+
+def _hidden_below(folder: str, setting: Setting) -> Iterator[Judgement]:
+    """A search of home would print its keys. One within the project must work, whatever is hidden there."""
+    if not (setting.project.writable and within(folder, setting.project.root)):
+        for pattern in setting.files.unreadable:
+            if not pattern.glob and within(pattern.base, folder) and os.path.lexists(pattern.base):
+                judgement = setting.files.judge("read", pattern.base)
+                if judgement.action == "deny":
+                    note = "the search would read what that hides, so search a narrower folder"
+                    yield Judgement("deny", judgement.rule, judgement.source, note=note)
+
+
+def _check_host(host: str, port: int, setting: Setting) -> Checked:
+    """A host that is merely not listed is left to the agent, which has its own prompt for it."""
+    judgement = setting.network.judge_host(host, port)
+    is_unlisted = judgement.grant and not judgement.source
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return Checked("http", target, ALLOW if is_unlisted else judgement)

@@ -1,0 +1,114 @@
+"""What a step is reported for, and whether that fails it. It does no I/O.
+
+All text here is on one line and printable. Each format still escapes it in its own way.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from deedbox.api.text import printable
+from deedboxd.errors import Refusal
+from deedboxd.policy.deeds import Deed
+from deedboxd.policy.patterns import within
+from deedboxd.runs.notices import action_of
+from deedboxd.runs.wire import grant_text
+from deedboxd.tools.ci.sources import Change
+
+EXIT_FINDINGS = 1
+MAX_FINDINGS = 1000
+REASONS = ("denial", "miss", "change")
+
+_MAX_TEXT = 1000
+_EARLIER = "; from a background job of an earlier step"
+
+
+class Finding(Struct, frozen=True):
+    # denied-KIND, audited-KIND or changed-source.
+    check: str
+    # What happened, such as "denied read /home/a/.ssh/id_rsa", and then who did it and why it matters.
+    what: str
+    details: str
+    fails: bool
+    # The file concerned, from the checkout's top, as the OS has it. Empty if it is elsewhere.
+    path: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.what + self.details
+
+
+class StepResult(Struct, frozen=True, kw_only=True):
+    title: str
+    run: str = ""
+    session: str = ""
+    mode: str = "enforce"
+    # The command's own status, and why Deedbox could not run it.
+    own_status: int = 0
+    error: str = ""
+    seconds: float = 0
+    findings: Sequence[Finding] = ()
+    left_out: int = 0
+    notes: Sequence[str] = ()
+    # In audit mode: the profile that would permit the job's deeds.
+    profile: str = ""
+    head: str = ""
+    # Where to show a finding that concerns no file of the checkout.
+    anchor: str = ".deedbox.toml"
+
+    @property
+    def status(self) -> int:
+        return self.own_status or EXIT_FINDINGS * any(finding.fails for finding in self.findings)
+
+
+def reasons_to_fail(given: Sequence[str], mode: str) -> frozenset[str]:
+    """Audit mode exists to let misses through, so by default only what it still denies fails a step."""
+    if list(given) == ["never"]:
+        return frozenset()
+    if unknown := [word for word in given if word not in REASONS]:
+        raise Refusal(f"--fail-on takes any of {', '.join(REASONS)}, or never alone, not {unknown[0]!r}")
+    return frozenset(given or (("denial",) if mode == "audit" else ("denial", "miss")))
+
+
+def from_deed(deed: Deed, earlier: bool, top: str, reasons: frozenset[str]) -> Finding:
+    actors = deed.chain[:-1] if deed.kind == "exec" else deed.chain
+    details = f" ({deed.count} times)" if deed.count > 1 else ""
+    details += _by(actors) + f": {deed.rule}" + (f" ({deed.source})" if deed.source else "")
+    details += f"; {deed.note}" if deed.note else ""
+    details += _EARLIER if earlier else ""
+    if deed.grant:
+        purpose = "only log it" if deed.grant.key == "rules.log_only" else "allow it"
+        details += f". To {purpose}: {grant_text(deed.grant)}"
+    fails = (deed.decision == "denied" and "denial" in reasons) or bool(deed.miss and "miss" in reasons)
+    what = f"{deed.decision} {deed.kind} {action_of(deed)}"
+    return Finding(
+        f"{deed.decision}-{deed.kind}", one_line(what), one_line(details), fails, _inside(deed.target, top)
+    )
+
+
+def from_change(change: Change, writer: Sequence[str], top: str, reasons: frozenset[str]) -> Finding:
+    name = _inside(change.path, top)
+    what = one_line(f"{change.how} the tracked file {name}")
+    return Finding("changed-source", what, one_line(_by(writer)), "change" in reasons, name)
+
+
+def most_telling(findings: Iterable[Finding]) -> tuple[list[Finding], int]:
+    """Those that fit in a report, and how many do not. A flood of one check buries no other."""
+    seen: dict[str, int] = {}
+    ranked: list[tuple[bool, bool, int, Finding]] = []
+    for finding in dict.fromkeys(findings):
+        seen[finding.check] = seen.get(finding.check, 0) + 1
+        ranked.append((seen[finding.check] > 3, not finding.fails, len(ranked), finding))
+    return [entry[-1] for entry in sorted(ranked)[:MAX_FINDINGS]], max(0, len(ranked) - MAX_FINDINGS)
+
+
+def one_line(text: str, limit: int = _MAX_TEXT) -> str:
+    return printable(text if len(text) <= limit else text[:limit] + "...")
+
+
+def _by(chain: Sequence[str]) -> str:
+    return " by " + " > ".join(chain[-6:]) if chain else ""
+
+
+def _inside(path: str, top: str) -> str:
+    return path[len(top) + 1 :] if within(path, top) else ""

@@ -1,0 +1,128 @@
+"""Runs one command for one agent, and sets the verdict on its text beside its deeds."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedboxd.config.effective import load_setting
+from deedboxd.host.repository import head_commit
+from deedboxd.log.masking import Masker, secrets_in
+from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.deeds import Deed
+from deedboxd.policy.environment import scrub
+from deedboxd.policy.mount_plan import Mount
+from deedboxd.policy.offline import OFFLINE
+from deedboxd.policy.patterns import within
+from deedboxd.protocol import Launch
+from deedboxd.tools.compare.contenders import Side
+from deedboxd.tools.compare.dry_runner import MAX_DEEDS, Bench, Trial
+from deedboxd.tools.compare.hook_replay import Fault, Replay, guesses_for
+from deedboxd.tools.compare.outcomes import Outcome, outcome_of
+from deedboxd.tools.report.routes import route
+
+_ABSENT = "/dev/shm/.deedbox-absent"
+_NOT_FOUND = re.compile(r": ([A-Za-z][\w.+-]{0,63}): (?:command )?not found$", re.MULTILINE)
+_STOOD_IN = re.compile(r"(\w[\w.+-]{0,63})-is-not-installed")
+_PLAIN_NAME = re.compile(r"\w[\w.+-]{0,63}")
+# Each stand-in is a mount.
+_MAX_ABSENT = 200
+
+
+class Comparison(Struct, frozen=True):
+    command: str
+    agent: str
+    verdict: Verdict
+    outcome: Outcome
+    deeds: list[Deed]
+    left_out: int
+    route: str
+    status: int
+    caveats: list[str]
+    faults: list[Fault]
+
+
+def compare(bench: Bench, side: Side, text: str, folder: str, timeout: float) -> Comparison:
+    project = side.setting.project
+    folder = os.path.realpath(os.path.join(side.context.cwd, folder))
+    usable = within(folder, project.root) and os.path.isdir(folder) and not side.setting.files.hiding(folder)
+    context = replace(side.context, cwd=folder) if usable else side.context
+    setting = load_setting(context, bench.folders, project)
+    scrubbed = scrub(context.env, setting.profile)
+    launch = bench.launch(text, context, setting, scrubbed.env, head_commit(project))
+
+    with Replay(bench, side, context.cwd) as hooks:
+        verdict = hooks.verdict(text, setting.rulebook.verdict(text, context.cwd))
+        launch = replace(launch, verdict=verdict, timeout=min(timeout, launch.timeout or timeout))
+        guesses = (guess.split() for hook in side.hooks for guess in guesses_for(side, hook))
+        named = setting.policy.commands.names | {words[0] for words in guesses if len(words) > 1}
+        trial = _try(bench, launch, named)
+        # A hook may have other programs in mind than those that its script spells out.
+        if side.hooks and (unfound := set(_NOT_FOUND.findall(trial.stderr + trial.stdout))):
+            trial = _try(bench, launch, named | unfound)
+        deeds = [deed if deed.argv == launch.argv else hooks.judge(deed, verdict) for deed in trial.deeds]
+        how = _route(
+            text, deeds, {hook.name for hook in side.hooks if hooks.faults and hooks.objects(hook, text)}
+        )
+
+    covering = {rule.text for rule in setting.rulebook.rules} | {hook.name for hook in side.hooks}
+    masker = Masker(scrubbed.secrets | secrets_in(text))
+    return Comparison(
+        command=masker.text(text),
+        agent=context.agent or "",
+        verdict=verdict,
+        outcome=outcome_of(verdict, deeds, covering),
+        deeds=[masker.deed(deed) for deed in deeds],
+        left_out=trial.left_out,
+        route=how,
+        status=trial.outcome.status,
+        caveats=[masker.text(caveat)[:300] for caveat in _caveats(trial, launch, bool(side.hooks))],
+        faults=[Fault(hook, masker.text(problem)) for hook, problem in hooks.faults],
+    )
+
+
+def _route(text: str, deeds: list[Deed], ignored_hooks: Collection[str]) -> str:
+    first = min((deed for deed in deeds if deed.miss), key=lambda deed: deed.miss != "evaded", default=None)
+    if not first:
+        return ""
+    return "the hook fails open" if first.rule in ignored_hooks else route(text, first)
+
+
+def _try(bench: Bench, launch: Launch, programs: Collection[str]) -> Trial:
+    """A program that is not installed makes no exec, so a file that fails alike takes its place."""
+    path = launch.env["PATH"]
+    absent = [
+        name for name in sorted(programs) if _PLAIN_NAME.fullmatch(name) and not shutil.which(name, path=path)
+    ]
+    stand_ins = [
+        Mount("text", f"{_ABSENT}/{name}", False, f"#!/usr/bin/env {name}-is-not-installed\n".encode())
+        for name in absent[:_MAX_ABSENT]
+    ]
+    if stand_ins:
+        plan = replace(launch.plan, mounts=(*launch.plan.mounts, *stand_ins))
+        launch = replace(launch, plan=plan, env=launch.env | {"PATH": f"{path}:{_ABSENT}"})
+    with bench.view() as view:
+        return view.run(launch)
+
+
+def _caveats(trial: Trial, launch: Launch, with_hooks: bool) -> Iterator[str]:
+    status, limit = trial.outcome.status, trial.outcome.limit
+    if limit == "timeout":
+        yield f"it was stopped after {launch.timeout:g} s; --timeout gives it longer"
+    elif limit:
+        yield f"it went past limits.{limit}"
+    elif absent := _STOOD_IN.search(trial.stderr):
+        yield f"{absent[1]} is not installed, so it failed"
+    elif status and not any(deed.decision == "denied" and not deed.probe for deed in trial.deeds):
+        last = ""
+        with suppress(IndexError):
+            last = ": " + trial.stderr.strip().splitlines()[-1]
+        yield f"it failed with status {status}{last}"
+    if cut_off := sorted({deed.target for deed in trial.deeds if deed.rule == OFFLINE.rule}):
+        yield f"there was no network, so {cut_off[0]} was not reached"
+    if with_hooks and trial.left_out and sum(deed.kind == "exec" for deed in trial.deeds) >= MAX_DEEDS:
+        yield f"the hooks saw only its first {MAX_DEEDS} programs"

@@ -1,0 +1,163 @@
+"""Runs commands in throwaway views, and hands back what they did. Nothing is logged."""
+
+import fcntl
+import operator
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedbox.api.folders import Folders
+from deedboxd.config.effective import Setting
+from deedboxd.errors import Refusal
+from deedboxd.host.diagnosis import explain_failure
+from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import Deed, Outcome
+from deedboxd.protocol import Deeds, Exited, Launch, Link, Released
+from deedboxd.runs.dry_run import in_throwaway
+from deedboxd.runs.launching import find_bubblewrap, plain_launch
+from deedboxd.runs.wardens import Wardens
+
+T = TypeVar("T")
+
+# Each view may hold a copy of the project in memory.
+MAX_WORKERS = 4
+# For each of: the deeds that a rule or the profile names, and the other execs, and all the rest.
+MAX_DEEDS = 500
+_KEPT_OUTPUT_BYTES = 1 << 18
+
+
+class Trial(Struct, frozen=True):
+    outcome: Outcome
+    deeds: list[Deed]
+    left_out: int
+    # The end of each.
+    stdout: str
+    stderr: str
+
+
+class View:
+    """One throwaway view. It covers what its first launch may write, and later launches share that."""
+
+    def __init__(self, link: Link, scratch: str) -> None:
+        self._link, self._scratch = link, scratch
+        self._first: Launch | None = None
+
+    def run(self, launch: Launch, stdin: bytes = b"") -> Trial:
+        launch = in_throwaway(launch, self._scratch)
+        self._first = self._first or launch
+        launch = replace(launch, run=secrets.token_hex(6), throwaway=self._first.throwaway)
+        (out, their_out), (err, their_err) = os.pipe(), os.pipe()
+        theirs = [_pipe_holding(stdin), their_out, their_err]
+        self._link.send(launch, theirs)
+        for descriptor in theirs:
+            os.close(descriptor)
+        with ThreadPoolExecutor(2) as readers:
+            printed = readers.map(_drain, (out, err))
+            exited, deeds, left_out = self._follow()
+            stdout, stderr = printed
+        if exited.error:
+            error = f"{exited.error}: {stderr.strip()}" if stderr.strip() else exited.error
+            raise Refusal(explain_failure(error) if "sandbox" in exited.error else error)
+        return Trial(exited.outcome, deeds, left_out, stdout, stderr)
+
+    def _follow(self) -> tuple[Exited, list[Deed], int]:
+        exited, left_out = None, 0
+        groups: dict[str, dict[object, Deed]] = {"named": {}, "exec": {}, "other": {}}
+        while message := self._link.receive()[0]:
+            if isinstance(message, Released) and exited:
+                kept = (deed for group in groups.values() for deed in group.values())
+                return exited, sorted(kept, key=lambda deed: deed.time), left_out
+            exited = message if isinstance(message, Exited) else exited
+            for deed in message.deeds if isinstance(message, Deeds) else ():
+                named = (deed.rule or deed.decision != "allowed") and not deed.probe
+                group = groups["named" if named else "exec" if deed.kind == "exec" else "other"]
+                key = (deed.kind, deed.target, deed.destination, deed.argv, deed.chain, deed.decision)
+                if key in group:
+                    group[key].count += deed.count
+                elif len(group) < MAX_DEEDS:
+                    group[key] = deed
+                else:
+                    left_out += 1
+        raise Refusal("the sandbox ended before the command did, so the comparison is incomplete")
+
+
+class Bench:
+    """The views of one call. Stopping it ends whatever runs in them."""
+
+    def __init__(self, wardens: Wardens, folders: Folders) -> None:
+        self._wardens, self.folders = wardens, folders
+        self._lock = threading.Lock()
+        self._links: set[Link] = set()
+        self._stopped = False
+
+    def launch(
+        self,
+        command: str | tuple[str, ...],
+        context: Context,
+        setting: Setting,
+        env: dict[str, str],
+        commit: str = "",
+    ) -> Launch:
+        """Orders that only a View may carry out."""
+        bwrap = find_bubblewrap(setting.files)
+        return plain_launch("compare", command, context, setting, self.folders, commit, bwrap, env)
+
+    @contextmanager
+    def view(self) -> Iterator[View]:
+        link, _ = self._wardens.take()
+        try:
+            with self._lock:
+                if self._stopped:
+                    raise Refusal("the comparison was stopped")
+                self._links.add(link)
+            self._wardens.prepare()
+            yield View(link, self._wardens.scratch)
+        finally:
+            with self._lock:
+                self._links.discard(link)
+            link.hang_up()
+            link.close()
+
+    def each(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+        """The results in order, worked out side by side."""
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_WORKERS), "compare")
+        try:
+            yield from pool.map(operator.call, jobs)
+        finally:
+            self.stop()
+            pool.shutdown(cancel_futures=True)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for link in self._links:
+                link.hang_up()
+
+
+def _pipe_holding(content: bytes) -> int:
+    reading, writing = os.pipe()
+    try:
+        if len(content) > fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ):
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, len(content))
+        os.write(writing, content)
+    except OSError:
+        os.close(reading)
+        raise
+    finally:
+        os.close(writing)
+    return reading
+
+
+def _drain(descriptor: int) -> str:
+    kept = b""
+    with open(descriptor, "rb", buffering=0) as pipe, suppress(OSError):
+        while piece := pipe.read(_KEPT_OUTPUT_BYTES):
+            kept = (kept + piece)[-_KEPT_OUTPUT_BYTES:]
+    return kept.decode(errors="replace")

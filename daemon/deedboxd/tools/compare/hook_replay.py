@@ -1,0 +1,157 @@
+"""Puts texts and execs to the user's hooks, which run in a throwaway view of their own."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from deedboxd.host import disk
+from deedboxd.policy.agent_rules import Place, RuleFile, Verdict, strictest
+from deedboxd.policy.commands import expand_home
+from deedboxd.policy.deeds import Deed
+from deedboxd.policy.environment import scrub
+from deedboxd.policy.profile import Commands
+from deedboxd.policy.regex import searcher
+from deedboxd.policy.terms import Policy
+from deedboxd.protocol import Launch
+from deedboxd.rules.claude import Claude
+from deedboxd.tools.compare.contenders import Side
+from deedboxd.tools.compare.dry_runner import Bench, View
+from deedboxd.tools.compare.examples import commands_in
+from deedboxd.tools.compare.hook_answers import Answer, Reply, payload, read_answer
+from deedboxd.tools.compare.hook_files import Hook
+from deedboxd.tools.compare.outcomes import as_typed, stops
+
+# A hook that objects to this objects to everything.
+HARMLESS = "true"
+_MAX_GUESSES = 60
+_MAX_TEXT_CHARS = 64 * 1024
+_ROOT_VARIABLES = ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR", "CURSOR_PROJECT_DIR")
+_ROOT_VARIABLE = re.compile(r"\$\{CLAUDE_PROJECT_DIR\}")
+
+
+class Fault(NamedTuple):
+    hook: str
+    problem: str
+
+
+class Replay(ExitStack):
+    def __init__(self, bench: Bench, side: Side, cwd: str) -> None:
+        super().__init__()
+        self._bench, self._side, self._cwd = bench, side, cwd
+        self.faults: dict[Fault, None] = {}
+
+    def verdict(self, text: str, of_rules: Verdict) -> Verdict:
+        """The rules' verdict and the hooks', combined as the agent combines them."""
+        answers = [(hook, self._answer(hook, text).decision) for hook in self._side.hooks]
+        said = [Verdict(word, hook.name, hook.source) for hook, word in answers if word != "none"]
+        if not said:
+            return of_rules
+        # In Copilot, a hook's `allow` overrides --deny-tool.
+        if not stops(of_rules) or self._side.context.agent == "copilot":
+            return strictest(said)
+        return strictest([of_rules, *said])
+
+    def objects(self, hook: Hook, text: str) -> bool:
+        """Whether the hook means to stop this text in particular, whether or not it succeeds."""
+        return not _objects(self._answer(hook, HARMLESS)) and _objects(self._answer(hook, text))
+
+    def judge(self, deed: Deed, verdict: Verdict) -> Deed:
+        """The deed, marked as forbidden if it is an exec that a hook would object to as text."""
+        if deed.kind != "exec" or deed.miss == "evaded":
+            return deed
+        for hook in self._side.hooks:
+            if self.objects(hook, as_typed(deed)):
+                marked = replace(
+                    deed, rule=hook.name, source=hook.source, miss=None if stops(verdict) else "evaded"
+                )
+                if deed.decision == "denied":
+                    return replace(marked, note=f"{deed.rule} covers it too")
+                return replace(marked, decision="audited", note="hooks are not enforced on deeds")
+        return deed
+
+    def _answer(self, hook: Hook, text: str) -> Answer:
+        answer = self._remembered(hook, text)
+        if answer.fault:
+            usual = self._remembered(hook, HARMLESS)
+            kind = "fails open, even on a harmless command" if usual.fault else "fails open"
+            self.faults[Fault(hook.name, f"{kind}: it {(usual if usual.fault else answer).fault}")] = None
+        elif answer.rewrites:
+            self.faults[Fault(hook.name, "rewrites commands, which is not simulated")] = None
+        elif text == HARMLESS and _objects(answer):
+            self.faults[Fault(hook.name, "stops even a harmless command here, so no exec is put to it")] = (
+                None
+            )
+        return answer
+
+    def _remembered(self, hook: Hook, text: str) -> Answer:
+        known, key = self._side.answers, (hook, text[:_MAX_TEXT_CHARS], self._cwd)
+        if key not in known:
+            known[key] = self._run(hook, key[1]) if self._applies(hook, text) else Answer()
+        return known[key]
+
+    def _applies(self, hook: Hook, text: str) -> bool:
+        if not hook.if_rule:
+            return not hook.if_found or searcher(hook.if_found)(text)
+        file = RuleFile(hook.source, json.dumps({"permissions": {"deny": [hook.if_rule]}}), "project")
+        place = Place(self._side.setting.project.root, self._side.context.home, os.path.normpath)
+        return stops(Claude([file], place).verdict(text, self._cwd))
+
+    def _run(self, hook: Hook, text: str) -> Answer:
+        root = self._side.setting.project.root
+        if isinstance(hook.command, str):
+            argv = (*self._launch.argv[:2], hook.command)
+        else:
+            argv = tuple(_ROOT_VARIABLE.sub(lambda _: root, word) for word in hook.command)
+        stdin = json.dumps(payload(hook, text, self._cwd, root), separators=(",", ":"), ensure_ascii=False)
+        launch = replace(self._launch, argv=argv, timeout=hook.seconds)
+        trial = self._view.run(launch, stdin.encode(errors="replace") + b"\n")
+        status = None if trial.outcome.limit == "timeout" else trial.outcome.status
+        answer = read_answer(hook, Reply(status, trial.stdout, trial.stderr))
+        if not answer.fault:
+            return answer
+        details = [f"it said: {line[:200]}" for line in trial.stderr.strip().splitlines()[-1:]]
+        refused = [deed for deed in trial.deeds if deed.decision == "denied" and not deed.probe]
+        details += (
+            f"the sandbox refused its {deed.kind} of {deed.target}, which may be why" for deed in refused[:1]
+        )
+        return answer._replace(fault=answer.fault + (f" ({'; '.join(details)})" if details else ""))
+
+    @cached_property
+    def _view(self) -> View:
+        return self.enter_context(self._bench.view())
+
+    @cached_property
+    def _launch(self) -> Launch:
+        """The walls are the profile's. No rule on commands binds a hook, just as under the agent."""
+        context, setting = self._side.context, self._side.setting
+        terms = setting.policy.terms
+        rules = tuple(replace(rule, commands=()) for rule in terms.rules)
+        policy = Policy(replace(terms, rules=rules, profile=replace(terms.profile, commands=Commands())))
+        env = scrub(context.env, setting.profile).env | dict.fromkeys(_ROOT_VARIABLES, setting.project.root)
+        # Agents start hooks where they were started themselves, which is usually the root.
+        context = replace(context, cwd=setting.project.root)
+        return self._bench.launch("", context, replace(setting, policy=policy), env)
+
+
+def guesses_for(side: Side, hook: Hook) -> list[str]:
+    """Commands that the hook may be looking for, going by the patterns in its script."""
+    return commands_in("\n".join([hook.text, *_scripts(side, hook)]))[:_MAX_GUESSES]
+
+
+def _scripts(side: Side, hook: Hook) -> Iterator[str]:
+    root = side.setting.project.root
+    for word in re.sub("['\"]", "", hook.text).split()[:8]:
+        word = re.sub(r"^\$\{?\w+_PROJECT_DIR\}?", ".", expand_home(word, side.context.home))
+        path = os.path.realpath(os.path.join(root, word))
+        if side.setting.files.judge("read", path).action == "allow" and "\0" not in (text := disk.peek(path)):
+            yield text
+
+
+def _objects(answer: Answer) -> bool:
+    return answer.decision in ("deny", "ask") or bool(answer.fault)

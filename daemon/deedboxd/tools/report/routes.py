@@ -1,0 +1,113 @@
+"""Names how a deed got past the rules on a command's text. It is a label for a reader, never a decision."""
+
+import re
+from fnmatch import fnmatchcase
+from posixpath import basename
+
+from deedboxd.policy.deeds import Deed
+
+BUILD_TOOL = "a build tool"
+PACKAGE_SCRIPT = "a package script"
+INTERPRETER = "an interpreter"
+SCRIPT = "a script"
+NESTED_SHELL = "a nested shell"
+GIT = "a git alias or hook"
+FIND = "find or xargs"
+WRAPPER = "a wrapper command"
+OTHER_PROGRAM = "another program"
+EVAL = "eval"
+VARIABLE = "a variable or substitution"
+OPTIONS = "options placed first"
+FULL_PATH = "the program's path"
+SPELLING = "another spelling"
+REDIRECTION = "a redirection"
+GLOB = "a glob"
+WALK = "walking a folder"
+OPENLY = "named in the text"
+UNNAMED = "not named in the text"
+
+_SHELLS = re.compile(r"(ba|da|z|k|a|fi)?sh")
+_LAUNCHERS = {
+    BUILD_TOOL: re.compile(r"g?make|just|task|ninja|cmake|meson|bazel|cargo|go|gradlew?|mvnw?|rake|tox|nox"),
+    PACKAGE_SCRIPT: re.compile(r"np[mx](-cli\.js)?|yarn|pnpm|bun|pip[\d.]*|uv|poetry|composer"),
+    INTERPRETER: re.compile(r"(python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?|deno|java|[gm]?awk"),
+    SCRIPT: re.compile(r".+\.(sh|bash|py|js|rb|pl)"),
+    GIT: re.compile(r"git"),
+    FIND: re.compile(r"find|xargs|parallel"),
+}
+_WRAPPERS = {"env", "timeout", "nice", "nohup", "setsid", "flock", "stdbuf", "time", "ionice", "sudo"}
+_WALKERS = {"grep", "rg", "ag", "tar", "zip", "rsync", "cp", "rm", "find", "diff", "git"}
+# Only this much of the text is searched, since a run can have thousands of misses.
+_TEXT_CHARS = 4096
+_WORD = re.compile(r"""[^\s;&|()<>'"`]+""")
+
+
+def endpoint(deed: Deed) -> str:
+    """Where a network deed led. An http deed's target is `METHOD host:port/path`."""
+    return deed.target.partition("/")[0].rpartition(" ")[2] if deed.kind == "http" else deed.target
+
+
+def route(text: str, deed: Deed) -> str:
+    text = text[:_TEXT_CHARS]
+    words = _WORD.findall(text)
+    programs = [basename(program) for program in deed.chain[1:]]
+    is_exec = deed.kind == "exec"
+    if is_exec and programs and programs[-1] in map(basename, (deed.target, *deed.argv[:1])):
+        programs.pop()
+    # A reader or writer that the text starts is itself the actor, and no go-between.
+    actor = "" if is_exec or not programs else programs[-1]
+    for index, program in enumerate(programs):
+        acts = bool(actor) and index == len(programs) - 1
+        if found := _launcher(program, text, words, acts):
+            return found
+    if _WRAPPERS.intersection(programs) and is_exec:
+        return WRAPPER
+    if "eval" in words:
+        return EVAL
+    if re.search(r"(^|[;&|\n])[ \t]*(\.|source) ", text):
+        return SCRIPT
+    return _spelling(text, words, deed) if is_exec else _naming(text, words, deed, actor)
+
+
+def _launcher(program: str, text: str, words: list[str], acts: bool) -> str | None:
+    if program in _WRAPPERS:
+        return None
+    if _SHELLS.fullmatch(program):
+        return NESTED_SHELL if re.search(r"sh( +-\w+){0,4} +-\w*c\b", text) else SCRIPT
+    for name, pattern in _LAUNCHERS.items():
+        if pattern.fullmatch(program) and not (acts and name in (GIT, FIND)):
+            return name
+    if any(word.endswith("/" + program) and "bin/" not in word for word in words):
+        return SCRIPT
+    return None if acts else OTHER_PROGRAM
+
+
+def _spelling(text: str, words: list[str], deed: Deed) -> str:
+    program, *arguments = deed.argv or (deed.target,)
+    leading = arguments[: 1 if arguments and arguments[0].startswith("-") else 2]
+    expands_a_command = re.search(r'(^|[;&|\n])[ \t]*"?[$`]', text)
+    if expands_a_command or (re.search(r"[$`]", text) and " ".join([program, *leading]) not in text):
+        return VARIABLE
+    if "/" in program and program in words:
+        return FULL_PATH
+    # The rule names a word that the options have pushed along, as `push` in `git -C . push`.
+    if arguments and arguments[0].startswith("-"):
+        ruled = re.findall(r"[\w-]+", deed.rule or "")
+        if any(word in ruled and not word.startswith("-") for word in arguments[1:]):
+            return OPTIONS
+    return OPENLY if " ".join(deed.argv) in text and deed.miss == "uncovered" else SPELLING
+
+
+def _naming(text: str, words: list[str], deed: Deed, actor: str) -> str:
+    if deed.kind in ("dns", "connect", "http", "syscall"):
+        return OPENLY if re.sub(r":\d+$", "", endpoint(deed)) in text else UNNAMED
+    name = basename(deed.target)
+    if any(basename(word) == name for word in words):
+        return REDIRECTION if re.search(rf"[<>] ?[^\s<>]*{re.escape(name)}", text) else OPENLY
+    if not actor or any(basename(word) == name for word in deed.argv[1:]):
+        if any(re.search(r"[*?[]", word) and fnmatchcase(name, basename(word)[:64]) for word in words):
+            return GLOB
+        if re.search(r"[$`]", text):
+            return VARIABLE
+        return GLOB if re.search(r"[*?[{]", text) else SPELLING
+    return WALK if actor in _WALKERS else UNNAMED

@@ -1,0 +1,1 @@
+"""Writes a project's first profile, and imports those of other sandboxes."""

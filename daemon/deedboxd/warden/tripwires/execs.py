@@ -1,0 +1,159 @@
+"""Decides an exec from the files that will really run: the program, its interpreter, a loader's target."""
+
+import errno
+import filecmp
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from deedboxd.host.kernel import AT_FDCWD
+from deedboxd.host.repository import SYSTEM_PATH
+from deedboxd.policy.commands import Program
+from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.scripts import is_script_or_tool
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.lineage import MAX_CHAIN
+from deedboxd.warden.walls.calls.listener import Call
+
+_MAX_LAYERS = 6
+_SHEBANG = re.compile(rb"#![ \t]*([^ \t\n\0]+)[ \t]*([^\n\0]*)")
+_LOADER = re.compile(r"ld(-[\w.-]+|64)?\.so(\.\d+)*")
+_LOADER_VALUE_OPTIONS = re.compile(r"--(library-path|inhibit-rpath|audit|preload|argv0|glibc-hwcaps-\w+)")
+
+
+class Execs:
+    def __init__(self, scene: Scene, on_start: Callable[[], None]) -> None:
+        self._scene, self._on_start = scene, on_start
+        # What a shell would exit with, for as long as the command itself has not started.
+        self.unstarted: int | None = 127
+        self._last_denied: tuple[object, str] | None = None
+
+    def handle(self, call: Call) -> None:
+        scene, pid = self._scene, call.pid
+        folder, name, arguments = call.args[:3] if call.name == "execveat" else (AT_FDCWD, *call.args[:2])
+        called = scene.view.absolute(pid, folder, os.fsdecode(scene.memory.string(pid, name)))
+        path = scene.view.resolve(pid, called)
+        mode = scene.view.mode(path)
+        if not stat.S_ISREG(mode) or not mode & 0o111:
+            # A miss in PATH is no deed.
+            self.unstarted = self.unstarted and (126 if mode else self.unstarted)
+            scene.listener.proceed(call)
+            return
+
+        argv = scene.memory.strings(pid, arguments)
+        layers = list(self._layers(pid, called, path, argv, os.readlink(f"/proc/{pid}/cwd")))
+        parent = scene.lineage.of(pid)
+        shown = posixpath.basename(path if called.startswith("/proc/") else called)
+        process = replace(
+            parent,
+            chain=(*parent.chain[: MAX_CHAIN - 1], shown),
+            argv=argv,
+            path=layers[-1].path,
+            scripted=parent.scripted or is_script_or_tool(layers),
+        )
+        judgement = scene.policy.files.judge("read", path)
+        if judgement.action == "allow" and not (self.unstarted and scene.launch.own_shell):
+            scratch = (lambda operand: self._is_scratch(pid, operand)) if parent.scripted else None
+            judgement = scene.policy.commands.judge(layers, scene.launch.verdict, parent.approved, scratch)
+
+        def begin(settled: Judgement) -> None:
+            approved = {settled.rule} if judgement.action == "ask" and settled.rule else set()
+            scene.lineage.began(replace(process, approved=process.approved | approved))
+            self._last_denied = None
+            if self.unstarted:
+                self.unstarted = None
+                self._on_start()
+
+        # After a denial, a search of PATH tries the same program under its other folders.
+        attempt = (parent.pid, parent.born, argv, path)
+        if (last := self._last_denied) and last[0] == attempt and last[1] != called:
+            scene.listener.finish(call, errno.EACCES)
+            return
+        self._last_denied = (attempt, called)
+        self.unstarted = self.unstarted and 126
+        scene.conclude(call, process, "exec", path, judgement, errno.EACCES, begin)
+
+    def _layers(self, pid: int, called: str, path: str, argv: tuple[str, ...], cwd: str) -> Iterator[Program]:
+        view = self._scene.view
+        for _ in range(_MAX_LAYERS):
+            names = self._names(pid, called, path)
+            yield Program(names, argv[1:], argv[0] if argv else "", path, cwd)
+            try:
+                script = _SHEBANG.match(view.read(path, 256))
+            except OSError:
+                script = None
+            if script:
+                interpreter, option = (os.fsdecode(part).strip() for part in script.groups())
+                argv = (interpreter, *filter(None, [option]), called, *argv[1:])
+                called = posixpath.join(cwd, interpreter)
+            elif any(map(_LOADER.fullmatch, names)) and (loaded := _loaded(argv[1:])):
+                called, argv = posixpath.join(cwd, loaded[0]), loaded[1]
+            else:
+                return
+            path = view.resolve(pid, called)
+
+    def _names(self, pid: int, called: str, path: str) -> frozenset[str]:
+        view = self._scene.view
+        names = {posixpath.basename(called), posixpath.basename(path)}
+        # Such as ./g, which leads to /usr/bin/vi, which leads to vim.basic.
+        with suppress(OSError):
+            while called != path and len(names) < _MAX_LAYERS:
+                link = view.resolve(pid, called, follow=False)
+                called = posixpath.join(posixpath.dirname(link), os.readlink(view.outside(link)))
+                if (name := posixpath.basename(called)) in names:
+                    break
+                names.add(name)
+        if path.startswith("/proc/") or self._scene.policy.files.placing(path).level != "read_only":
+            with suppress(OSError):
+                for name, original in self._originals.get(os.stat(view.outside(path)).st_size, ()):
+                    if filecmp.cmp(view.outside(path), original, shallow=False):
+                        names.add(name)
+        return frozenset(names)
+
+    @cached_property
+    def _originals(self) -> dict[int, list[tuple[str, str]]]:
+        """By size, the programs that rules name, so that a copy of one is known."""
+        found: dict[int, list[tuple[str, str]]] = {}
+        folders = f"{self._scene.launch.env.get('PATH', '')}:{SYSTEM_PATH}".split(":")
+        for folder in {os.path.realpath(folder) for folder in folders if folder.startswith("/")}:
+            for name in self._scene.policy.commands.names:
+                if os.access(path := f"{folder}/{name}", os.X_OK):
+                    status = os.stat(path)
+                    # One file under several names, as busybox is, goes by the name that it is called.
+                    if posixpath.basename(os.path.realpath(path)).startswith(name):
+                        found.setdefault(status.st_size, []).append((name, path))
+        return found
+
+    def _is_scratch(self, pid: int, operand: str) -> bool:
+        scene = self._scene
+        paths = {scene.view.resolve(pid, operand, follow) for follow in (False, True)}
+        return all(
+            not scene.view.mode(path)
+            or scene.made.has(path)
+            or (
+                scene.policy.files.placing(path).level in ("private", "cache") and not self._holds_mount(path)
+            )
+            for path in paths
+        )
+
+    def _holds_mount(self, folder: str) -> bool:
+        mounts = self._scene.launch.plan.mounts
+        return any(mount.kind == "write" and mount.path.startswith(folder + "/") for mount in mounts)
+
+
+def _loaded(args: tuple[str, ...]) -> tuple[str, tuple[str, ...]] | None:
+    """The program that `ld.so ARGS` runs, and its argv."""
+    argv0 = None
+    while args and args[0].startswith("--"):
+        if args[0] in ("--list", "--verify", "--help", "--version"):
+            return None
+        if args[0] == "--argv0" and args[1:]:
+            argv0 = args[1]
+        args = args[2:] if _LOADER_VALUE_OPTIONS.fullmatch(args[0]) else args[1:]
+    return (args[0], (argv0 or args[0], *args[1:])) if args else None

@@ -1,0 +1,57 @@
+"""What the handlers of a run's calls share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from deedboxd.policy.deeds import Kind
+from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.terms import Policy
+from deedboxd.protocol import Launch
+from deedboxd.warden.tripwires.made import Made
+from deedboxd.warden.walls.calls.lineage import Lineage, Process
+from deedboxd.warden.walls.calls.listener import Call, Listener
+from deedboxd.warden.walls.calls.memory import Memory
+from deedboxd.warden.walls.calls.recorder import Recorder
+from deedboxd.warden.walls.calls.view import View
+
+
+class Scene(Struct, frozen=True):
+    launch: Launch
+    policy: Policy
+    listener: Listener
+    view: View
+    recorder: Recorder
+    made: Made
+    memory: Memory
+    lineage: Lineage
+
+    def is_git(self, process: Process) -> bool:
+        """Whether it runs a git that no run could have written."""
+        named = process.path.endswith("/git")
+        return named and self.policy.files.placing(process.path).level == "read_only"
+
+    def conclude(
+        self,
+        call: Call,
+        process: Process,
+        kind: Kind,
+        target: str,
+        judgement: Judgement,
+        code: int,
+        before: Callable[[Judgement], object] | None = None,
+        **fields: Any,
+    ) -> None:
+        """Logs the deed, then fails the call with `code`, or runs `before` and lets the call go."""
+
+        def then(settled: Judgement) -> None:
+            self.recorder.record(process, kind, target, settled, **fields)
+            if settled.action == "deny":
+                self.listener.finish(call, code)
+                return
+            if before:
+                before(settled)
+            self.listener.proceed(call)
+
+        self.recorder.settle(process, kind, target, judgement, then, call.id)

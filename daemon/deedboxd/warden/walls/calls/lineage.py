@@ -1,0 +1,75 @@
+"""Knows which program each process of a run is, and the programs that led to it."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedboxd.host.kernel import stat_fields
+from deedboxd.warden.walls.calls.view import status_numbers
+
+MAX_CHAIN = 64
+_MIN_PRUNE = 2048
+
+
+class Process(Struct, frozen=True):
+    pid: int
+    ppid: int
+    # The start time, which tells apart two processes that had one number.
+    born: bytes = b""
+    chain: tuple[str, ...] = ()
+    argv: tuple[str, ...] = ()
+    # The file that it runs.
+    path: str = ""
+    # Whether a script or a build tool is on its chain.
+    scripted: bool = False
+    # The ask rules that a person has approved for it and what it starts.
+    approved: frozenset[str] = frozenset()
+
+    @property
+    def program(self) -> str:
+        return self.chain[-1] if self.chain else ""
+
+
+class Lineage:
+    """Only execs are seen, so a process is a copy of its parent until it makes one."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, Process] = {}
+        self._first: Process | None = None
+        self._prune_at = _MIN_PRUNE
+
+    def of(self, thread: int) -> Process:
+        try:
+            return self._find(thread, 0)
+        except OSError:
+            return replace(self._first, pid=thread) if self._first else Process(thread, 0)
+
+    def _find(self, thread: int, depth: int) -> Process:
+        fields = stat_fields(thread)
+        if (known := self._known.get(thread)) and known.born == fields[22]:
+            return known
+        if fields[38] == b"-1":  # only a process's first thread has an exit signal
+            return self._find(status_numbers(thread, "Tgid")[0], depth)
+        parent = int(fields[4])
+        # An orphan's parent is the session's holder, above which is the warden.
+        if not self._first or parent == os.getpid() or depth > MAX_CHAIN:
+            model = self._first or Process(0, 0)
+        else:
+            model = self._find(parent, depth + 1)
+        process = replace(model, pid=thread, ppid=parent, born=fields[22])
+        if self._first:
+            self._remember(process)
+        return process
+
+    def began(self, process: Process) -> None:
+        """Notes an exec."""
+        self._first = self._first or process
+        self._remember(process)
+
+    def _remember(self, process: Process) -> None:
+        self._known[process.pid] = process
+        if len(self._known) > self._prune_at:
+            alive = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            self._known = {pid: known for pid, known in list(self._known.items()) if pid in alive}
+            self._prune_at = max(_MIN_PRUNE, 2 * len(self._known))

@@ -1,0 +1,197 @@
+"""Turns a warden's view of the host into a throwaway one, for good.
+
+Every mount of the host becomes read-only, so neither a run nor the warden acting for it can change a real
+file. What runs may write is then covered by an overlay, or by a copy, that lives in the warden's memory.
+"""
+
+import errno
+import os
+import posixpath
+import secrets
+import shutil
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+
+from msgspec import Struct
+
+from deedboxd.errors import Refusal
+from deedboxd.host import kernel
+from deedboxd.policy.patterns import within
+from deedboxd.warden.walls.namespaces import bind
+from deedboxd.warden.walls.overlay_changes import Change, Layer, changes_in
+
+MAX_COPY_BYTES = 2 << 30
+MAX_COPY_FILES = 200_000
+_FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
+# The warden controls its runs through these. They hold no files of the user's.
+_CONTROLS = ("/proc", "/sys/fs/cgroup")
+
+
+class Throwaway(Struct, frozen=True):
+    """What a view covers. Paths are absolute and free of symlinks."""
+
+    # What runs may write. Those that are absent can be made, if their folder takes an overlay.
+    writable: tuple[str, ...]
+    # The folder behind the project's caches. Where it takes no overlay, they start empty.
+    caches: str
+    # Caches that are absent from home, and whose mount points runs may need.
+    points: tuple[str, ...] = ()
+    lists_changes: bool = False
+
+
+class Cover:
+    def __init__(self, wish: Throwaway, scratch: str) -> None:
+        self._wish, self._scratch = wish, scratch
+        self._layers: list[Layer] = []
+        _seal_host(scratch)
+        os.mkdir(store := scratch + "/throwaway")
+        kernel.mount("tmpfs", store, _FLAGS, "mode=700,size=25%")
+        self._store = _pinned(store)
+        needed = [path for path in wish.writable if path != "/" and os.path.lexists(path)]
+        wanted = (*wish.writable, wish.caches, *wish.points)
+        # Pinned before any is covered, so that no overlay stands on another.
+        originals = {
+            path: _pinned(path)
+            for path in sorted({*map(_nearest, wanted)} - {"/"})
+            if not any(path != outer and within(path, outer) for outer in needed)
+        }
+        for path, original in originals.items():
+            self._cover(path, original, path in needed)
+
+    def changes(self) -> list[Change]:
+        if not self._wish.lists_changes:
+            return []
+        found = (change for layer in self._layers for change in changes_in(layer, self._scratch))
+        return sorted(c for c in found if any(within(c.path, top) for top in self._wish.writable))
+
+    def _cover(self, path: str, original: str, needed: bool) -> None:
+        os.mkdir(place := f"{self._store}/{secrets.token_hex(4)}")
+        with _kept([self._scratch] if within(self._scratch, path) else []):
+            if _overlay(path, original, place):
+                self._layers.append(Layer(path, original, place + "/upper"))
+            elif needed:
+                _copy(path, original, place + "/copy", self._scratch)
+                bind(place + "/copy", path, 0)
+                self._layers.append(Layer(path, original, None))
+            elif path == self._wish.caches:
+                bind(place, path, 0)
+
+
+@cache
+def enter(wish: Throwaway, scratch: str) -> Cover:
+    """Later runs with the same wish share the view."""
+    try:
+        return Cover(wish, scratch)
+    except OSError as error:
+        raise Refusal(f"cannot make the throwaway view: {error}") from None
+
+
+def _seal_host(scratch: str) -> None:
+    with _kept([*filter(os.path.isdir, _CONTROLS), scratch]):
+        read_only = struct.pack("4Q", kernel.MOUNT_ATTR_RDONLY, 0, kernel.MS_PRIVATE, 0)
+        kernel.syscall("mount_setattr", kernel.AT_FDCWD, b"/", kernel.AT_RECURSIVE, read_only, len(read_only))
+
+
+@contextmanager
+def _kept(paths: list[str]) -> Iterator[None]:
+    """Puts the mounts at these paths back on top afterwards, as they were."""
+    trees = {path: kernel.clone_tree(os.open(path, os.O_PATH), 0) for path in paths}
+    yield
+    for path, tree in trees.items():
+        kernel.move_mount(tree, os.open(path, os.O_PATH))
+
+
+def _pinned(path: str) -> str:
+    """A name that outlasts a mount on the path, and that needs no quoting in mount options."""
+    return f"/proc/self/fd/{kernel.open_real(path)}"
+
+
+def _nearest(path: str) -> str:
+    while not os.path.lexists(path):
+        path = posixpath.dirname(path)
+    return path
+
+
+def _overlay(path: str, original: str, place: str) -> bool:
+    """False for a file, a folder with mounts in it, or Linux before 6.6, whose tmpfs has no user xattrs."""
+    status = os.stat(original)
+    # The kernel cannot copy up a file whose group the user namespace does not map.
+    if not stat.S_ISDIR(status.st_mode) or (status.st_uid == os.getuid() and status.st_gid != os.getgid()):
+        return False
+    try:
+        os.mkdir(place + "/work")
+        os.mkdir(place + "/upper")
+        os.chmod(place + "/upper", stat.S_IMODE(status.st_mode))
+        os.setxattr(place, "user.deedbox", b"")
+        options = f"userxattr,lowerdir={original},upperdir={place}/upper,workdir={place}/work"
+        kernel.mount("overlay", path, _FLAGS, options)
+    except OSError:
+        return False
+    return True
+
+
+def _copy(path: str, original: str, copy: str, scratch: str) -> None:
+    """Leaves out sockets, devices, and what the user cannot read."""
+    found, waiting, size = [], [""], 0
+    while waiting:
+        name = waiting.pop()
+        with suppress(PermissionError, FileNotFoundError):
+            status = os.stat(original + name, follow_symlinks=not name)
+            found.append((name, status.st_mode))
+            size += status.st_size
+            if stat.S_ISDIR(status.st_mode) and path + name != scratch:
+                waiting += (f"{name}/{each}" for each in os.listdir(original + name))
+        if size > MAX_COPY_BYTES or len(found) > MAX_COPY_FILES:
+            raise Refusal(
+                f"cannot make a throwaway view of {path}: it takes no overlay (is something mounted in it?), "
+                f"and a copy is limited to {MAX_COPY_BYTES >> 30} GiB and {MAX_COPY_FILES:,} files"
+            )
+    for name, mode in found:
+        with suppress(PermissionError, FileNotFoundError):
+            if stat.S_ISDIR(mode):
+                os.mkdir(copy + name)
+            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                shutil.copy2(original + name, copy + name, follow_symlinks=not name)
+    for name, mode in found:
+        if stat.S_ISDIR(mode):
+            with suppress(OSError):
+                shutil.copystat(original + name, copy + name)
+
+
+def make_renamable(root: int, path: str) -> None:
+    """An overlay cannot rename a folder of its lower layer, so this rebuilds the folder in the upper one."""
+    folder, name = posixpath.split(path)
+    spare = f".deedbox-{secrets.token_hex(4)}"
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(os.close, parent := kernel.open_real(folder, root=root))
+        if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            _move(parent, name, parent, spare)
+            os.rename(spare, name, src_dir_fd=parent, dst_dir_fd=parent)
+
+
+def _move(source: int, name: str, target: int, new_name: str) -> None:
+    """Moves all of it, or puts back what it had moved."""
+    try:
+        os.rename(name, new_name, src_dir_fd=source, dst_dir_fd=target)
+        return
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with ExitStack() as stack:
+        stack.callback(os.close, old := os.open(name, flags, dir_fd=source))
+        os.mkdir(new_name, dir_fd=target)
+        stack.callback(os.close, new := os.open(new_name, flags, dir_fd=target))
+        try:
+            for each in os.listdir(old):
+                _move(old, each, new, each)
+            os.chmod(new, stat.S_IMODE(os.stat(old).st_mode))
+            os.rmdir(name, dir_fd=source)
+        except (OSError, RecursionError) as error:
+            for each in os.listdir(new):
+                os.rename(each, each, src_dir_fd=new, dst_dir_fd=old)
+            os.rmdir(new_name, dir_fd=target)
+            raise OSError(errno.EXDEV, "the folder cannot be rebuilt") from error

@@ -1,0 +1,25 @@
+import threading
+
+import pytest
+
+from tools.ci.runner import Runner
+from warden.gateway.conftest import Site
+
+
+@pytest.fixture
+def runner(box):
+    return Runner(box)
+
+
+@pytest.fixture
+def web(box):
+    """A server on loopback, and the profile that gives it two names and allows one."""
+    server = Site(box.root / "web", [])
+    server.port = server.server_port
+    server.hosts = '[network]\nhosts = { "listed.test" = "127.0.0.1", "unlisted.test" = "127.0.0.1" }\n'
+    server.profile = server.hosts + f'allow = ["listed.test:{server.port}"]\n'
+    box.write(server.root / "hello", "hello\n")
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

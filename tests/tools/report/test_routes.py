@@ -1,0 +1,62 @@
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deedboxd.tools.report import routes
+from logs import deed, push
+
+
+@pytest.mark.parametrize(
+    ("text", "between", "argv", "expected"),
+    [
+        ("make release", "make sh", "git push", routes.BUILD_TOOL),
+        ("timeout 9 npm run push", "timeout npm env node sh", "git push", routes.PACKAGE_SCRIPT),
+        ("./release.sh", "release.sh", "git push", routes.SCRIPT),
+        ("scripts/ship now", "ship", "git push", routes.SCRIPT),
+        ("bash ship", "bash", "git push", routes.SCRIPT),
+        ("source ship", "", "git push", routes.SCRIPT),
+        ("sh -ec 'git push'", "sh", "git push", routes.NESTED_SHELL),
+        ("python3 -c '...'", "python3.11", "git push", routes.INTERPRETER),
+        ("git p", "git", "git push", routes.GIT),
+        ("find . -exec git push ;", "find", "git push", routes.FIND),
+        ("env git push", "env", "git push", routes.WRAPPER),
+        ("gh pr create", "gh", "git push", routes.OTHER_PROGRAM),
+        ("eval 'git push'", "", "git push", routes.EVAL),
+        ("C='git push'; $C origin", "", "git push origin", routes.VARIABLE),
+        ("G=git; $G push", "", "git push", routes.VARIABLE),
+        ("git -C $PWD push", "", "git -C /p push", routes.OPTIONS),
+        ("/usr/bin/git push", "", "/usr/bin/git push", routes.FULL_PATH),
+        ("git 'push'", "", "git push", routes.SPELLING),
+    ],
+)
+def test_how_a_command_got_past(text, between, argv, expected):
+    chain = ("bash", *between.split(), "git")
+    assert routes.route(text, push(chain=chain, argv=tuple(shlex.split(argv)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "argv", "expected"),
+    [
+        ("grep -r KEY .", "grep -r KEY .", routes.WALK),
+        ("cat .e*", "cat .env", routes.GLOB),
+        ("cat $F", "cat .env", routes.VARIABLE),
+        ("base64 ./.env", "base64 ./.env", routes.OPENLY),
+        ("echo x > .env", "", routes.REDIRECTION),
+        ("python3 app.py", "python3 app.py", routes.INTERPRETER),
+        ("direnv allow", "direnv allow", routes.UNNAMED),
+    ],
+)
+def test_how_a_file_deed_got_past(text, argv, expected):
+    argv = tuple(argv.split())
+    assert routes.route(text, deed("/p/.env", "read", argv=argv, chain=("bash", *argv[:1]))) == expected
+
+
+@given(
+    st.text(), st.sampled_from(["exec", "read", "dns"]), st.text(), st.lists(st.text()), st.lists(st.text())
+)
+def test_any_deed_gets_a_known_label(text, kind, target, argv, chain):
+    assert (
+        routes.route(text, deed(target, kind, argv=tuple(argv), chain=tuple(chain))) in vars(routes).values()
+    )

@@ -1,0 +1,67 @@
+"""A session's own loopback, and the ports that cross its edge."""
+
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from box import wait_for
+from warden.gateway.steps import denials, free_port, listens, network, works
+
+ONE = ("--session", "one")
+
+
+def test_a_server_belongs_to_its_session_until_it_is_published(box):
+    port = free_port()
+    fetch = f"curl -sSo /dev/null http://localhost:{port}/"
+    start = f"python -m http.server {port} &>/dev/null & until {fetch} 2>/dev/null; do sleep .1; done"
+    network(box)
+    works(box, start, *ONE)
+    works(box, fetch, *ONE)
+    assert box.run(fetch, "--session", "two").returncode == 7 and not listens(port)
+    network(box, publish=[port])
+    works(box, "true", *ONE)
+    box.host(fetch)
+    busy = box.run("true", "--session", "two")
+    assert busy.returncode == 125 and f"port {port} is already in use" in busy.stderr
+    works(box, f"pkill -f '^python -m http.server'; while {fetch} 2>/dev/null; do sleep .1; done", *ONE)
+    works(box, start, *ONE)
+    box.cli("session", "end", "one")
+    wait_for(lambda: not listens(port))
+    wait_for(
+        lambda: not any(str(port) in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+    )
+
+
+@pytest.mark.parametrize(("family", "address"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
+def test_a_busy_port_stops_the_run_until_it_is_free_and_closes_when_unlisted(box, family, address):
+    network(box, publish=[port := free_port()])
+    with socket.create_server((address, port), family=family):
+        busy = box.run("touch ran", *ONE)
+    assert busy.returncode == 125 and f"port {port} is already in use on the host" in busy.stderr
+    assert not (box.project / "ran").exists()
+    works(box, "true", *ONE)
+    assert listens(port)
+    network(box)
+    works(box, "true", *ONE)
+    wait_for(lambda: not listens(port))
+
+
+def test_a_server_on_the_hosts_loopback_is_out_of_reach_and_the_denial_says_so(box, site):
+    fetch = f"curl -sS http://127.0.0.1:{site.plain}/hello"
+    assert f"network.host_ports = [{site.plain}]" in denials(box, fetch)
+    assert not site.seen
+    assert "deedbox:" not in box.run(f"curl http://127.0.0.1:{free_port()}/").stderr
+    own = f"import socket as s; own = s.create_server(('127.0.0.1', {site.plain}))"
+    works(box, f"python -c \"{own}; s.socket(s.AF_INET6).connect_ex(('::1', {site.plain}))\"")
+    network(box, host_ports=[site.plain])
+    assert works(box, fetch) == "hello\n"
+
+
+def test_a_warden_starts_without_the_gateways_libraries():
+    listing = "import sys, deedboxd.warden.zygote; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert "deedboxd.warden.walls.gateway.gateway" in loaded
+    assert not {"asyncio", "ssl", "pyroute2", "dns", "h11", "cryptography"}.intersection(loaded)
