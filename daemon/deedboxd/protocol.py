@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -16,10 +17,30 @@ from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.mount_plan import Plan
 from deedboxd.policy.terms import Terms
 from deedboxd.policy.tls_trust import Trust
-from deedboxd.warden.walls.overlay import Throwaway
-from deedboxd.warden.walls.overlay_changes import Change
 
+# The command line that bubblewrap's own processes are given, by which the daemon knows them.
+BUBBLEWRAP_TITLE = b"bwrap"
 _LENGTH = struct.Struct("I")
+
+
+class Throwaway(Struct, frozen=True):
+    """What a view covers. Paths are absolute and free of symlinks."""
+
+    # What runs may write. Those that are absent can be made, if their folder takes an overlay.
+    writable: tuple[str, ...]
+    # The folder behind the project's caches. Where it takes no overlay, they start empty.
+    caches: str
+    # Caches that are absent from home, and whose mount points runs may need.
+    points: tuple[str, ...] = ()
+    lists_changes: bool = False
+
+
+class Difference(NamedTuple):
+    """One way in which a throwaway view differs from the files that it covers."""
+
+    # A folder's ends with a slash. It stands for all that was in it when removed, and is empty when added.
+    path: str
+    kind: Literal["added", "changed", "removed"]
 
 
 class Launch(Struct, kw_only=True):
@@ -111,7 +132,7 @@ class Exited(Struct):
     # Set when the command never ran, or could not be watched to its end.
     error: str = ""
     returned_file: bytes = b""
-    changes: list[Change] = []
+    changes: list[Difference] = []
 
 
 class Released(Struct):

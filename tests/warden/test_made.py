@@ -1,6 +1,6 @@
 """What a session made, and what it only moved there."""
 
-from deedboxd.warden.tripwires.made import Made
+from deedboxd.warden.walls.calls.made import Made
 
 
 def test_a_users_file_in_a_made_folder_stays_the_users_with_all_above_and_below_it():

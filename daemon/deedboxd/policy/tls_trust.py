@@ -1,10 +1,6 @@
 """What a run and its gateway need in order to inspect TLS. The daemon makes it, in authority.py."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
-
-from deedboxd.policy.network import NetworkPolicy
 
 # /dev is the one folder that is the session's own, readable under every profile, and closed to writes.
 BUNDLE, JAVA_STORE = "/dev/deedbox/ca-bundle.pem", "/dev/deedbox/ca-java.p12"
@@ -32,13 +28,3 @@ class Trust(Struct, frozen=True):
         options = f"{env.get('JAVA_TOOL_OPTIONS', '')} -Djavax.net.ssl.trustStore={JAVA_STORE}"
         env["JAVA_TOOL_OPTIONS"] = options.strip()
         return {BUNDLE: self.certificate + self.roots, JAVA_STORE: self.java_store}
-
-
-def trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
-    """None, and no library loaded, unless the profile has a host inspected."""
-    network = policy.network
-    if not (network.allow_requests or network.deny_requests or network.credentials):
-        return None
-    from deedboxd.host.authority import current_trust
-
-    return current_trust(caller_env)

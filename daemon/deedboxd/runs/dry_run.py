@@ -10,9 +10,7 @@ from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.offline import OFFLINE
 from deedboxd.policy.patterns import within
-from deedboxd.protocol import Launch
-from deedboxd.warden.walls.overlay import Throwaway
-from deedboxd.warden.walls.overlay_changes import Change
+from deedboxd.protocol import Difference, Launch, Throwaway
 
 MAX_LINES = 200
 
@@ -39,7 +37,7 @@ def in_throwaway(launch: Launch, scratch: str, *, lists_changes: bool = False) -
     )
 
 
-def change_lines(changes: Sequence[Change], project: Project, findings: Iterable[Deed]) -> list[str]:
+def change_lines(changes: Sequence[Difference], project: Project, findings: Iterable[Deed]) -> list[str]:
     cut_off = sorted({deed.target for deed in findings if deed.rule == OFFLINE.rule})
     lines = [f"a dry run has no network, so {target} was not reached" for target in cut_off[:3]]
     git_dirs = [folder for folder in (project.git_common_dir, project.git_dir) if folder]

@@ -6,7 +6,7 @@ import secrets
 import shlex
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,8 +23,9 @@ from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import DRY_SESSION, RunRecord
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Mode
-from deedboxd.policy.tls_trust import trust_for
+from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch
 from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
@@ -152,7 +153,7 @@ def plain_launch(
         cwd=context.cwd,
         env=_environment(env, context, setting.files),
         caller_env=context.env,
-        trust=trust_for(setting.network, context.env),
+        trust=_trust_for(setting.network, context.env),
         umask=0o022,
         timeout=profile.limits.timeout,
         alone=True,
@@ -220,3 +221,13 @@ def _warnings(setting: Setting) -> Iterator[str]:
             f"warning: git tracks {new[0]}{more}, "
             "so hiding it is only a tripwire, and `git show` still prints it"
         )
+
+
+def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
+    """None, and no library loaded, unless the profile has a host inspected."""
+    network = policy.network
+    if not (network.allow_requests or network.deny_requests or network.credentials):
+        return None
+    from deedboxd.host.authority import current_trust
+
+    return current_trust(caller_env)

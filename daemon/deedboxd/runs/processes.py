@@ -7,8 +7,7 @@ from contextlib import suppress
 import psutil
 
 from deedbox.api.v1 import runs_pb2
-from deedboxd.protocol import Ready
-from deedboxd.warden.walls.bubblewrap import TITLE
+from deedboxd.protocol import BUBBLEWRAP_TITLE, Ready
 
 _TCP_LISTEN = "0A"
 
@@ -29,7 +28,7 @@ def list_processes(warden: Ready) -> Iterator[runs_pb2.Process]:
 
 def _is_standing_by(process: psutil.Process) -> bool:
     """Whether it is still bubblewrap, waiting for the session's next command."""
-    titled = process.cmdline()[:1] == [TITLE.decode()]
+    titled = process.cmdline()[:1] == [BUBBLEWRAP_TITLE.decode()]
     return titled and process.exe() == psutil.Process(process.ppid()).exe()
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from deedbox.api import RUN_VARIABLE
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
-from deedboxd.warden.walls import bubblewrap
+from deedboxd.protocol import BUBBLEWRAP_TITLE
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.namespaces import Namespaces
@@ -94,7 +94,7 @@ class Standby:
         with suppress(OSError, Refusal):
             if (listener := sandbox.listener()) and (held := _hold(sandbox, listener)):
                 places = _find_places(held)
-                kernel.retitle(held.pid, bubblewrap.TITLE)
+                kernel.retitle(held.pid, BUBBLEWRAP_TITLE)
                 return _Ready(sandbox, listener, held, shell, places)
         _discard(sandbox)
         return None

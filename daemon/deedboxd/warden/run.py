@@ -28,13 +28,13 @@ from deedboxd.warden.meter import Meter
 from deedboxd.warden.prestart import Standby
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.files import FileCalls
-from deedboxd.warden.tripwires.made import Made
 from deedboxd.warden.tripwires.sweep import Sweep
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.lineage import Lineage
 from deedboxd.warden.walls.calls.listener import Call, Listener
+from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View

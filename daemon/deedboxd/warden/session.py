@@ -15,8 +15,8 @@ from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Cancel, Launch, Link, Ready, Signal
 from deedboxd.warden.prestart import Standby
 from deedboxd.warden.run import Run, Shared
-from deedboxd.warden.tripwires.made import Made
 from deedboxd.warden.walls.calls.actor import Actor
+from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 

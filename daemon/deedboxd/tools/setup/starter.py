@@ -14,13 +14,13 @@ from deedboxd.config.registries import Parser, find_registries
 from deedboxd.config.trust import record_trust
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
-from deedboxd.host.downloads import download_urls
 from deedboxd.host.project_root import PROFILE_NAME
 from deedboxd.policy import indexes
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.endpoints import parse_endpoint
 from deedboxd.policy.merge import merge, plain_value, settle, slot
 from deedboxd.policy.profile import Setting
+from deedboxd.tools.setup.downloads import download_urls
 
 _TOOLCHAINS = {
     "python": ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile"),

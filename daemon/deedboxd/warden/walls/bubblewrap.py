@@ -17,8 +17,6 @@ from deedboxd.warden.walls.namespaces import close_others
 
 POSIX_SPAWN_SETPGROUP, POSIX_SPAWN_SETSIGDEF, POSIX_SPAWN_SETSIGMASK = 0x2, 0x4, 0x8
 _OPTIONS_FD, _INFO_FD = 3, 4
-# The command line that bubblewrap's own processes are given.
-TITLE = b"bwrap"
 
 
 def options(root: str, cwd: str, env: Mapping[str, str], terminal: bool) -> list[str]:

@@ -15,31 +15,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
-from msgspec import Struct
-
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
 from deedboxd.policy.patterns import within
+from deedboxd.protocol import Difference, Throwaway
 from deedboxd.warden.walls.namespaces import bind
-from deedboxd.warden.walls.overlay_changes import Change, Layer, changes_in
+from deedboxd.warden.walls.overlay_changes import Layer, changes_in
 
 MAX_COPY_BYTES = 2 << 30
 MAX_COPY_FILES = 200_000
 _FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
 # The warden controls its runs through these. They hold no files of the user's.
 _CONTROLS = ("/proc", "/sys/fs/cgroup")
-
-
-class Throwaway(Struct, frozen=True):
-    """What a view covers. Paths are absolute and free of symlinks."""
-
-    # What runs may write. Those that are absent can be made, if their folder takes an overlay.
-    writable: tuple[str, ...]
-    # The folder behind the project's caches. Where it takes no overlay, they start empty.
-    caches: str
-    # Caches that are absent from home, and whose mount points runs may need.
-    points: tuple[str, ...] = ()
-    lists_changes: bool = False
 
 
 class Cover:
@@ -61,7 +48,7 @@ class Cover:
         for path, original in originals.items():
             self._cover(path, original, path in needed)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Difference]:
         if not self._wish.lists_changes:
             return []
         found = (change for layer in self._layers for change in changes_in(layer, self._scratch))

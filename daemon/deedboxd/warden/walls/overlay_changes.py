@@ -4,7 +4,9 @@ import filecmp
 import os
 import stat
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from deedboxd.protocol import Difference
 
 
 class Layer(NamedTuple):
@@ -14,13 +16,7 @@ class Layer(NamedTuple):
     upper: str | None
 
 
-class Change(NamedTuple):
-    # A folder's ends with a slash. It stands for all that was in it when removed, and is empty when added.
-    path: str
-    kind: Literal["added", "changed", "removed"]
-
-
-def changes_in(layer: Layer, skipped: str) -> Iterator[Change]:
+def changes_in(layer: Layer, skipped: str) -> Iterator[Difference]:
     waiting = [("", True)]
     while waiting:
         name, had_parent = waiting.pop()
@@ -31,21 +27,21 @@ def changes_in(layer: Layer, skipped: str) -> Iterator[Change]:
         was_folder, is_folder = (bool(each and stat.S_ISDIR(each.st_mode)) for each in (old, new))
         if old and (not new or was_folder != is_folder):
             if stat.S_IFMT(old.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
-                yield Change(path + "/" * was_folder, "removed")
+                yield Difference(path + "/" * was_folder, "removed")
             old = None
         if new and is_folder:
             names = _names(path)
             if not old and not names:
-                yield Change(path + "/", "added")
+                yield Difference(path + "/", "added")
             elif old:
                 if old.st_mode != new.st_mode:
-                    yield Change(path + "/", "changed")
+                    yield Difference(path + "/", "changed")
                 names = (_names(layer.upper + name) if layer.upper else names) | (_names(old_path) - names)
             waiting += ((f"{name}/{each}", bool(old)) for each in names)
         elif new and not old:
-            yield Change(path, "added")
+            yield Difference(path, "added")
         elif new and old and not _same(old_path, old, path, new):
-            yield Change(path, "changed")
+            yield Difference(path, "changed")
 
 
 def _status(path: str, follow: bool) -> os.stat_result | None:

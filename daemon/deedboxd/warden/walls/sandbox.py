@@ -14,6 +14,7 @@ from msgspec import Struct
 from deedbox.api import EXIT_FAILED, RUN_VARIABLE
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
+from deedboxd.protocol import BUBBLEWRAP_TITLE
 from deedboxd.warden.walls import bubblewrap
 from deedboxd.warden.walls.calls import seccomp
 from deedboxd.warden.walls.calls.listener import Call, Listener
@@ -80,7 +81,7 @@ class Sandbox:
                 if len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (call.pid, self.monitor)}) == 1:
                     raise Refusal(f"{self.shape.bwrap} made no sandbox, so it is not a usable bubblewrap")
             self.view = View(call.pid)
-            kernel.retitle(self.monitor, bubblewrap.TITLE)
+            kernel.retitle(self.monitor, BUBBLEWRAP_TITLE)
             if (leader := int(kernel.stat_fields(self.monitor)[4])) != os.getpid():
                 kernel.retitle(leader, b"deedbox")
             self.held = call

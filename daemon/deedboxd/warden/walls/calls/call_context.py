@@ -9,9 +9,9 @@ from deedboxd.policy.deeds import Kind
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
-from deedboxd.warden.tripwires.made import Made
 from deedboxd.warden.walls.calls.lineage import Lineage, Process
 from deedboxd.warden.walls.calls.listener import Call, Listener
+from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
