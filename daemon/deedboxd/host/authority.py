@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from deedboxd.host import kernel
 from deedboxd.policy.network import Host
 from deedboxd.policy.tls_trust import BUNDLE_VARIABLES, Trust
 
@@ -58,7 +59,7 @@ def site_context(authority_key: bytes, authority: bytes, host: Host) -> ssl.SSLC
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
-    with open(os.memfd_create("site"), "wb", buffering=0) as file:
+    with open(kernel.memfd_create("site"), "wb", buffering=0) as file:
         file.write(certificate.public_bytes(_PEM) + _pem(key))
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context

@@ -1,4 +1,9 @@
-"""The system calls that Python 3.11 does not wrap. Each releases the GIL and raises OSError."""
+"""The system calls that not every Python wraps. Each releases the GIL and raises OSError.
+
+Python leaves out what the C library lacked on the machine that built it. So conda-forge's and uv's builds
+have no `os.memfd_create`, `os.pidfd_open` or `signal.pidfd_send_signal`, and their `os.closerange` tries
+each number in turn. The linter refuses those four names.
+"""
 
 import ctypes
 import errno
@@ -24,6 +29,8 @@ MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV = 0x1, 0x2, 0x4
 MNT_DETACH = 0x2
 OPEN_TREE_CLONE = 0x1
 MOVE_MOUNT_F_EMPTY_PATH, MOVE_MOUNT_T_EMPTY_PATH = 0x4, 0x40
+
+MFD_CLOEXEC = 0x1
 
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, AT_RECURSIVE = 0x100, 0x400, 0x1000, 0x8000
@@ -99,9 +106,29 @@ def open_real(path: str, flags: int = os.O_PATH, *, root: int | None = None, mod
     return checked(result, path)
 
 
+def memfd_create(name: str) -> int:
+    """A new file that lies in memory alone. It closes at an exec."""
+    return syscall("memfd_create", name.encode(), MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    """A descriptor that means this process even when its number is reused. It is readable once that ends."""
+    return syscall("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(process: int, number: int) -> None:
+    """Signals the process of a pidfd, or of an open folder of /proc."""
+    syscall("pidfd_send_signal", process, number, 0, 0)
+
+
+def close_range(first: int, last: int) -> None:
+    """Closes every descriptor from `first` to `last`, both included."""
+    syscall("close_range", first, last, 0)
+
+
 def take_descriptor(pid: int, descriptor: int) -> int:
     """A duplicate of another process's descriptor."""
-    process = os.pidfd_open(pid)
+    process = pidfd_open(pid)
     try:
         return syscall("pidfd_getfd", process, descriptor, 0)
     finally:

@@ -1,9 +1,10 @@
 """Finds the processes of a run. They cannot leave its mount namespace, so that marks them."""
 
 import os
-import signal
 from collections.abc import Iterator
 from contextlib import suppress
+
+from deedboxd.host import kernel
 
 
 def members(proc: int, namespace: int) -> Iterator[tuple[int, int]]:
@@ -41,6 +42,6 @@ def signal_all(proc: int, namespace: int, number: int) -> int:
     count = 0
     for _, folder in members(proc, namespace):
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(folder, number)
+            kernel.pidfd_send_signal(folder, number)
             count += 1
     return count

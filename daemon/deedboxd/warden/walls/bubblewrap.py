@@ -40,7 +40,7 @@ def options(root: str, cwd: str, env: Mapping[str, str], terminal: bool) -> list
 def spawn(bwrap: str, words: Sequence[str], argv: Sequence[str], stdio: Sequence[int], lifeline: int) -> int:
     """Returns a child whose status is the command's. A fourth descriptor is the run's terminal."""
     command = [bwrap, "--args", str(_OPTIONS_FD), "--", *argv]
-    with open(os.memfd_create("options"), "w+b") as file:
+    with open(kernel.memfd_create("options"), "w+b") as file:
         file.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         file.seek(0)
         descriptors = [*stdio[:3], file.fileno()]

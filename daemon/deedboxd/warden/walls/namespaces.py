@@ -125,7 +125,7 @@ def close_others(*kept: int) -> None:
     edges = [-1, *sorted(kept), 2**31 - 1]
     for low, high in pairwise(edges):
         if high > low + 1:
-            os.closerange(low + 1, high)
+            kernel.close_range(low + 1, high - 1)
 
 
 def _enter_user_namespace() -> None:

@@ -101,7 +101,7 @@ def program(watch_reads: bool) -> bytes:
     for action, name, *conditions in _rules(pyseccomp, watch_reads):
         if name in NUMBER:
             rules.add_rule(action, NUMBER[name], *conditions)
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(kernel.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()
