@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import grpc
 
+from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders, short_path
 from deedbox.api.v1 import common_pb2
-from deedbox.errors import DaemonGone, DeedboxError
 from deedbox.fast import dial
 
 _OPTIONS = [

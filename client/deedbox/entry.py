@@ -4,7 +4,7 @@ import os
 import sys
 
 from deedbox.api import EXIT_FAILED, VERSION
-from deedbox.errors import DeedboxError
+from deedbox.api.errors import DeedboxError
 
 COMMANDS = {
     "run": "run a command in the sandbox",

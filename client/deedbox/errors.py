@@ -1,12 +1,5 @@
-"""The client's errors."""
+"""For the modules that have yet to import these from `deedbox.api.errors`."""
 
+from deedbox.api.errors import DaemonGone, DeedboxError
 
-class DeedboxError(Exception):
-    """Deedbox refused or failed. The message names the cause."""
-
-
-class DaemonGone(DeedboxError):
-    """The daemon stopped, died or hung during a call."""
-
-    def __init__(self, message: str = "the daemon stopped before it had answered") -> None:
-        super().__init__(message)
+__all__ = ["DaemonGone", "DeedboxError"]

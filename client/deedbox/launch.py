@@ -4,7 +4,7 @@ import os
 import sys
 
 from deedbox.api import EXIT_FAILED
-from deedbox.errors import DeedboxError
+from deedbox.api.errors import DeedboxError
 
 
 def command(folder: str) -> None:

@@ -13,10 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from deedbox.api import EXIT_FAILED, VERSION
+from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders, short_path
-from deedbox.errors import DaemonGone, DeedboxError
-from deedbox.fast.dial import dial_running
-from deedbox.fast.small_grpc import unary
 from deedboxd.errors import Refusal
 from deedboxd.host import systemd
 
@@ -75,7 +73,7 @@ def _take_lock(folders: Folders) -> None:
 
 def _serve(folders: Folders, notifier: systemd.Notifier) -> None:
     from deedboxd.rpc.remote.listener import Listener
-    from deedboxd.rpc.server import build_server
+    from deedboxd.rpc.server import answers, build_server
     from deedboxd.runs.daemon import Daemon
 
     daemon = Daemon(folders)
@@ -84,7 +82,8 @@ def _serve(folders: Folders, notifier: systemd.Notifier) -> None:
         server = build_server(daemon)
         for stale in (folders.socket, folders.socket_link):
             Path(stale).unlink(missing_ok=True)
-        server.add_insecure_port("unix:" + short_path(folders.socket)[1])
+        address = "unix:" + short_path(folders.socket)[1]
+        server.add_insecure_port(address)
         os.chmod(folders.socket, 0o600)
         if folders.socket_link != folders.socket:
             os.symlink(folders.socket, folders.socket_link)
@@ -100,7 +99,7 @@ def _serve(folders: Folders, notifier: systemd.Notifier) -> None:
                 logging.warning("stopping, since the socket or its folder was removed")
                 break
             remote.follow()
-            if notifier.watchdog_seconds and _answers(folders, notifier.watchdog_seconds / 2):
+            if notifier.watchdog_seconds and answers(address, notifier.watchdog_seconds / 2):
                 notifier.send("WATCHDOG=1")
 
         notifier.send("STOPPING=1")
@@ -132,13 +131,3 @@ def _identity(folders: Folders) -> list[int] | None:
         return [os.stat(path).st_ino for path in (folders.socket_link, folders.lock)]
     except OSError:
         return None
-
-
-def _answers(folders: Folders, seconds: float) -> bool:
-    """Whether a real call gets through, so that the watchdog notices a stuck server."""
-    try:
-        socket = dial_running(folders)
-        return bool(socket and unary(socket, "/grpc.health.v1.Health/Check", b"", seconds))
-    except DeedboxError as error:
-        # A daemon that refuses the call because it is full is at work.
-        return not isinstance(error, DaemonGone)

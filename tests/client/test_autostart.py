@@ -10,7 +10,7 @@ import pytest
 
 from box import BIN, REPOSITORY, wait_for
 from deedbox.api import VERSION
-from deedbox.autostart import daemon_environment
+from deedbox.fast.autostart import daemon_environment
 from processes import has_gone
 
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from box import BIN
-from deedbox import autostart
+from deedbox.api.errors import DeedboxError
 from deedbox.cli import systemd_units
-from deedbox.errors import DeedboxError
+from deedbox.fast import autostart
 
 
 @pytest.fixture

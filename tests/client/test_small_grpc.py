@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from box import REPOSITORY, wait_for
+from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.v1 import runs_pb2
-from deedbox.errors import DaemonGone, DeedboxError
 from deedbox.fast.small_grpc import Call, Message, field, unary
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from deedbox.errors import DeedboxError
+from deedbox.api.errors import DeedboxError
 
 _OWN_NAMES = ("daemon.", "log.sqlite", "trust.json", "profile.toml", "cache")
 

@@ -9,11 +9,11 @@ import sys
 import termios
 import time
 
+from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import approvals_pb2 as api
 from deedbox.api.v1.approvals_pb2_grpc import ApprovalsStub
 from deedbox.connection import connect
-from deedbox.errors import DeedboxError
 
 _LOOK_SECONDS = 0.5
 _TYPED = {"o": "once", "once": "once", "y": "once", "yes": "once", "s": "session", "session": "session"}

@@ -2,12 +2,14 @@
 
 import argparse
 
-from deedbox import autostart
 from deedbox.api import VERSION
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedbox.cli import systemd_units
-from deedbox.fast.dial import dial, dial_running
+from deedbox.fast import autostart
+from deedbox.fast.daemon_socket import dial_running
+from deedbox.fast.dial import dial
+from deedbox.fast.fields import StatusResponse
 from deedbox.fast.small_grpc import unary
 
 _EXIT_NOT_RUNNING = 3  # as for systemctl status
@@ -65,13 +67,13 @@ def _status(folders: Folders) -> int:
         print("The daemon is not running.")
         return _EXIT_NOT_RUNNING
     status = unary(socket, "/deedbox.v1.Runs/Status", b"", timeout=30)
-    version = printable(status.text(1))
+    version = printable(status.text(StatusResponse.VERSION))
     print("The daemon is running.")
     print("  version:    ", version if version == VERSION else f"{version} (this client is {VERSION})")
-    print("  pid:        ", status.integer(2))
+    print("  pid:        ", status.integer(StatusResponse.PID))
     print("  socket:     ", printable(folders.socket_link))
-    print("  sessions:   ", status.integer(3))
-    print("  active runs:", status.integer(4))
-    if remote := status.text(5):
+    print("  sessions:   ", status.integer(StatusResponse.SESSIONS))
+    print("  active runs:", status.integer(StatusResponse.ACTIVE_RUNS))
+    if remote := status.text(StatusResponse.REMOTE):
         print("  remote API: ", printable(remote))
     return 0

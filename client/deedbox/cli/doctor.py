@@ -7,13 +7,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from deedbox import autostart
 from deedbox.api import VERSION
+from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import doctor_pb2, doctor_pb2_grpc
 from deedbox.api.v1.doctor_pb2 import Examination
 from deedbox.connection import caller_context, connect
-from deedbox.errors import DeedboxError
+from deedbox.fast import autostart
 from deedbox.sdk import Client
 
 _NFTABLES = "the gateway needs nftables with NAT: sudo modprobe -a nf_tables nft_chain_nat nft_redir"

@@ -9,8 +9,9 @@ import os
 import sys
 
 from deedbox.api import MAX_MESSAGE_BYTES
-from deedbox.errors import DeedboxError
+from deedbox.api.errors import DeedboxError
 from deedbox.fast import dial
+from deedbox.fast.fields import HookRequest, HookResponse
 from deedbox.fast.small_grpc import field
 
 HELP = """\
@@ -55,9 +56,10 @@ def main(argv: list[str]) -> int:
         if "COPILOT_CLI" in os.environ:
             _add_copilot_rules(flags)
         context = dial.context(None, agent, flags["--deny-tool"], flags["--allow-tool"], _folder())
-        request = field(1, context) + field(2, payload) + field(3, event)
-        request += field(4, "".join(flags["--auto-approve"][-1:]))
-        output = dial.call("/deedbox.v1.Agents/Hook", request).blob(1)
+        request = field(HookRequest.CONTEXT, context) + field(HookRequest.INPUT, payload)
+        request += field(HookRequest.EVENT, event)
+        request += field(HookRequest.AUTO_APPROVE, "".join(flags["--auto-approve"][-1:]))
+        output = dial.call("/deedbox.v1.Agents/Hook", request).blob(HookResponse.OUTPUT)
         _signal.alarm(0)
     except Exception as error:
         _signal.alarm(0)

@@ -5,9 +5,10 @@ argparse and what it imports would take a fifth of a short run, so the flags are
 
 import os
 
-from deedbox.errors import DeedboxError
+from deedbox.api.errors import DeedboxError
 from deedbox.fast import dial
-from deedbox.fast.running import ENDED_STATUS, run
+from deedbox.fast.fields import Ended
+from deedbox.fast.running import run
 
 HELP = """\
 usage: deedbox run [OPTIONS] (-c TEXT | -- ARGV...)
@@ -57,7 +58,7 @@ def main(argv: list[str]) -> int:
         mode=last.get("--mode", ""),
         timeout=seconds(last["--timeout"]) if "--timeout" in last else 0.0,
         dry_run="--dry-run" in flags,
-    ).integer(ENDED_STATUS)
+    ).integer(Ended.STATUS)
 
 
 def parse(argv: list[str]) -> tuple[dict[str, list[str]], list[str]]:

@@ -5,9 +5,9 @@ import pwd
 import subprocess
 from pathlib import Path
 
-from deedbox import autostart
+from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders
-from deedbox.errors import DeedboxError
+from deedbox.fast import autostart
 
 FILES = {"user": autostart.USER_UNIT, "system": "deedbox@.service", "apparmor": "deedbox.apparmor"}
 

@@ -8,15 +8,15 @@ import os
 import sys
 
 from deedbox.api import EXIT_FAILED
+from deedbox.api.errors import DeedboxError
 from deedbox.api.sessions import conversation_session
-from deedbox.errors import DeedboxError
 from deedbox.fast import dial
-from deedbox.fast.running import ENDED_STATUS, run
+from deedbox.fast.fields import Ended
+from deedbox.fast.running import run
 
 _EVAL, _NO_STDIN, _SAVE_CWD = b" && eval ", b" < /dev/null", b" && pwd -P >| "
 _QUOTE = b"'\"'\"'"
 _SPECIAL = frozenset(b" \t\n'\"\\$`;&|<>()*?")
-_ENDED_RETURNED_FILE = 6
 
 
 def main(argv: list[str]) -> int:
@@ -65,9 +65,9 @@ def _run(text: bytes) -> int:
         shown_text=command,
         return_file=inside,
     )
-    if cwd := ended.blob(_ENDED_RETURNED_FILE):
+    if cwd := ended.blob(Ended.RETURNED_FILE):
         with open(
             os.open(cwd_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb"
         ) as file:
             file.write(cwd)
-    return ended.integer(ENDED_STATUS)
+    return ended.integer(Ended.STATUS)

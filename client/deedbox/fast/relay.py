@@ -12,17 +12,13 @@ import select
 import stat
 import time
 
-from deedbox.errors import DaemonGone, DeedboxError
+from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.fast.fields import Ended, RunEvent, RunRequest
 from deedbox.fast.small_grpc import Call, Message, field
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from deedbox.fast.terminal import Terminal
-
-# Fields of RunRequest, RunEvent and Ended.
-_STDIN, _CLOSE_STDIN, _SIGNAL, _RESIZE, _CLOSE_OUTPUT = 2, 3, 4, 5, 6
-_STARTED, _STDOUT, _STDERR, _STDIN_TAKEN, _ENDED, _NOTICE = 1, 2, 3, 4, 5, 6
-_STATUS, _NOTICES = 1, 2
 
 _ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 _RELAYED_SIGNALS = (*_ENDING_SIGNALS, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
@@ -110,45 +106,45 @@ class Relay:
             self._give_up_on_reader()
 
     def _on_event(self, event: Message) -> None:
-        if _STDOUT in event:
-            self._queue(1, event.blob(_STDOUT))
-        elif _STDERR in event:
-            self._queue(2, event.blob(_STDERR))
-        elif _STDIN_TAKEN in event:
-            self._credit += event.integer(_STDIN_TAKEN)
-        elif _STARTED in event:
+        if RunEvent.STDOUT in event:
+            self._queue(1, event.blob(RunEvent.STDOUT))
+        elif RunEvent.STDERR in event:
+            self._queue(2, event.blob(RunEvent.STDERR))
+        elif RunEvent.STDIN_TAKEN in event:
+            self._credit += event.integer(RunEvent.STDIN_TAKEN)
+        elif RunEvent.STARTED in event:
             self._started = True
-        elif _NOTICE in event:
-            self._notify(event.blob(_NOTICE))
-        elif _ENDED in event:
-            self._ended = Message(event.blob(_ENDED))
-            for notice in self._ended.blobs(_NOTICES):
+        elif RunEvent.NOTICE in event:
+            self._notify(event.blob(RunEvent.NOTICE))
+        elif RunEvent.ENDED in event:
+            self._ended = Message(event.blob(RunEvent.ENDED))
+            for notice in self._ended.blobs(Ended.NOTICES):
                 self._notify(notice)
-            if self._ended.integer(_STATUS) != 128 + self._ending_signal:
+            if self._ended.integer(Ended.STATUS) != 128 + self._ending_signal:
                 self._ending_signal = 0  # the command outlived it, so all of its output is due
 
     def _on_signal(self, number: int) -> None:
         if number == _signal.SIGTSTP:
             self._suspend()
         elif number in _RELAYED_SIGNALS:
-            self._call.send(field(_SIGNAL, number))
+            self._call.send(field(RunRequest.SIGNAL, number))
             if number in _ENDING_SIGNALS:
                 self._ending_signal, self._last_progress = number, time.monotonic()
         elif self._terminal:
-            self._call.send(field(_RESIZE, self._terminal.size()))
+            self._call.send(field(RunRequest.RESIZE, self._terminal.size()))
             if number == _signal.SIGCONT:
                 self._terminal.restore()  # the shell may have set its own mode, so `claim` starts afresh
 
     def _suspend(self) -> None:
         """Stops the run along with this process, and continues it afterwards."""
-        self._call.send(field(_SIGNAL, _signal.SIGSTOP))
+        self._call.send(field(RunRequest.SIGNAL, _signal.SIGSTOP))
         self._call.flush()
         if self._terminal:
             self._terminal.restore()
         handler = _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
         _signal.raise_signal(_signal.SIGTSTP)
         _signal.signal(_signal.SIGTSTP, handler)
-        self._call.send(field(_SIGNAL, _signal.SIGCONT))
+        self._call.send(field(RunRequest.SIGNAL, _signal.SIGCONT))
 
     def _give_up_on_reader(self) -> None:
         """A signal ends a command that is stuck on a full pipe, so it must end this process too."""
@@ -156,7 +152,7 @@ class Relay:
             self._drop(self._output[0][0])
             self._last_progress = time.monotonic()
             if self._ended:
-                self._ended = Message(field(_STATUS, 128 + self._ending_signal))
+                self._ended = Message(field(Ended.STATUS, 128 + self._ending_signal))
 
     def _may_read(self) -> bool:
         return not self._terminal or self._terminal.claim()
@@ -172,7 +168,7 @@ class Relay:
             data = b""  # a terminal that hung up, or nohup's write-only stdin
         self._credit -= len(data)
         self._stdin_open = bool(data)
-        self._call.send(field(_STDIN, data) if data else field(_CLOSE_STDIN, True))
+        self._call.send(field(RunRequest.STDIN, data) if data else field(RunRequest.CLOSE_STDIN, True))
 
     def _notify(self, notice: bytes) -> None:
         is_raw = self._terminal and self._terminal.is_raw and self._terminal.is_tty[2]
@@ -197,7 +193,7 @@ class Relay:
             # The reader has gone. The run learns it as any program does, from its own next write.
             self._broken.add(stream)
             self._drop(stream)
-            self._call.send(field(_CLOSE_OUTPUT, stream))
+            self._call.send(field(RunRequest.CLOSE_OUTPUT, stream))
             return
         self._backlog -= written
         self._last_progress = time.monotonic()

@@ -1,19 +1,20 @@
 """Runs a command in the sandbox as if it were this process: its streams, signals and terminal.
 
 `deedbox run` and the agents' shell wrapper pay for every import here, so messages are built by
-field number (see runs.proto), and the module works under `python -IS`.
+field number (see `fields`), and the module works under `python -IS`.
 """
 
 import os
 
 from deedbox.api import VERSION
+from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
-from deedbox.errors import DaemonGone, DeedboxError
 from deedbox.fast.dial import dial
+from deedbox.fast.fields import Ended, RunRequest, Start
 from deedbox.fast.relay import Relay
 from deedbox.fast.small_grpc import Call, Message, field
 
-ENDED_STATUS, ENDED_OTHER_VERSION, ENDED_RETURNED_FILE = 1, 5, 6
+ENDED_STATUS = Ended.STATUS
 
 
 def run(
@@ -36,13 +37,15 @@ def run(
     _fill_closed_streams()
     umask = os.umask(0o077)
     os.umask(umask)
-    start = [field(1, context), field(2, text), *[field(3, word) for word in argv], field(4, session)]
-    start += [field(5, mode), field(8, os.path.sameopenfile(1, 2)), field(9, umask), field(10, VERSION)]
-    start += [field(11, shown_text), field(12, return_file), field(13, dry_run)]
+    start = [field(Start.CONTEXT, context), field(Start.CLIENT_VERSION, VERSION), field(Start.UMASK, umask)]
+    start += [field(Start.TEXT, text), *[field(Start.ARGV, word) for word in argv]]
+    start += [field(Start.SESSION, session), field(Start.MODE, mode), field(Start.DRY_RUN, dry_run)]
+    start += [field(Start.SHOWN_TEXT, shown_text), field(Start.RETURN_FILE, return_file)]
+    start.append(field(Start.MERGE_OUTPUT, os.path.sameopenfile(1, 2)))
     if step is not None:
-        start.append(field(20, step))
+        start.append(field(Start.STEP, step))
     if timeout:
-        start.append(field(6, float(timeout)))
+        start.append(field(Start.TIMEOUT_SECONDS, float(timeout)))
     is_tty = [os.isatty(stream) for stream in (0, 1, 2)]
     terminal = None
     if any(is_tty):
@@ -50,18 +53,18 @@ def run(
 
         terminal = Terminal(is_tty)
         if is_tty[1] or is_tty[2]:
-            start.append(field(7, terminal.message()))
+            start.append(field(Start.TERMINAL, terminal.message()))
 
     socket = dial(Folders())
     try:
         call = Call(socket, "/deedbox.v1.Runs/Run")
-        call.send(field(1, b"".join(start)))
+        call.send(field(RunRequest.START, b"".join(start)))
         ended = Relay(call, socket.fileno(), terminal).until_ended()
     except DaemonGone:
         raise DaemonGone("the daemon stopped or died, which ended the command") from None
     finally:
         socket.close()
-    if version := ended.text(ENDED_OTHER_VERSION):
+    if version := ended.text(Ended.OTHER_VERSION):
         # `dial` replaces such a daemon, so another client has only just put this one there.
         raise DeedboxError(f"the daemon is version {version}, and this client is {VERSION}. Nothing was run")
     return ended

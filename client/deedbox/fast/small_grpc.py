@@ -9,7 +9,7 @@ plain literals. A status that it cannot read counts as a failure.
 import _socket
 import select
 
-from deedbox.errors import DaemonGone, DeedboxError
+from deedbox.api.errors import DaemonGone, DeedboxError
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = (
     0, 1, 3, 4, 6, 7, 8, 9,

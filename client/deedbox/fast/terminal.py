@@ -3,6 +3,7 @@
 import os
 import termios
 
+from deedbox.fast import fields
 from deedbox.fast.small_grpc import field
 
 _INPUT_FLAGS, _OUTPUT_FLAGS, _LOCAL_FLAGS, _CHARACTERS = 0, 1, 3, 6
@@ -22,8 +23,12 @@ class Terminal:
 
     def message(self) -> bytes:
         """An encoded Terminal message."""
-        marks = field(2, self.interactive) + field(3, self.is_tty[1]) + field(4, self.is_tty[2])
-        return field(1, self.size()) + marks
+        return (
+            field(fields.Terminal.SIZE, self.size())
+            + field(fields.Terminal.STDIN, self.interactive)
+            + field(fields.Terminal.STDOUT, self.is_tty[1])
+            + field(fields.Terminal.STDERR, self.is_tty[2])
+        )
 
     def size(self) -> bytes:
         """An encoded TerminalSize message."""
@@ -31,7 +36,7 @@ class Terminal:
             columns, rows = os.get_terminal_size(1 if self.is_tty[1] else 2)
         except OSError:
             return b""
-        return field(1, rows) + field(2, columns)
+        return field(fields.TerminalSize.ROWS, rows) + field(fields.TerminalSize.COLUMNS, columns)
 
     @property
     def is_raw(self) -> bool:

@@ -3,9 +3,10 @@
 import os
 import shlex
 
+from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders
-from deedbox.errors import DeedboxError
 from deedbox.fast import dial
+from deedbox.fast.fields import CheckTextRequest, CheckTextResponse
 from deedbox.fast.small_grpc import field
 
 _ANCESTORS = 6
@@ -15,8 +16,10 @@ def check_allowed(argv: list[str]) -> None:
     """Gemini runs `deedbox-allow` unasked, even while its hooks are off, so this checks for itself."""
     match argv:
         case ["run", "--agent", "gemini", "--session", session, "-c", text] if folder := _folder_of(session):
-            request = field(1, dial.context(agent="gemini", cwd=folder)) + field(2, os.fsencode(text))
-            if dial.call("/deedbox.v1.Rules/CheckText", request).text(1) in ("allow", "none"):
+            request = field(CheckTextRequest.CONTEXT, dial.context(agent="gemini", cwd=folder))
+            request += field(CheckTextRequest.TEXT, os.fsencode(text))
+            response = dial.call("/deedbox.v1.Rules/CheckText", request)
+            if response.text(CheckTextResponse.VERDICT) in ("allow", "none"):
                 return
     raise DeedboxError("deedbox-allow is only for commands that Gemini's hook passed. Nothing was run")
 

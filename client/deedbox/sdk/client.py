@@ -8,7 +8,6 @@ from typing import Literal, Self, TypedDict, Unpack
 
 import grpc
 
-from deedbox import autostart
 from deedbox.api import VERSION
 from deedbox.api.folders import Folders
 from deedbox.api.v1 import (
@@ -23,7 +22,7 @@ from deedbox.api.v1 import (
     runs_pb2_grpc,
 )
 from deedbox.connection import connect, plain_errors
-from deedbox.fast import dial
+from deedbox.fast import autostart, dial
 from deedbox.sdk import shutdown
 from deedbox.sdk.remote import Remote
 from deedbox.sdk.runs import Result, Run

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 
 import grpc
 
+from deedbox.api.errors import DeedboxError
 from deedbox.api.tls import read_identity
-from deedbox.errors import DeedboxError
 
 _CONNECT_SECONDS = 20
 _OPTIONS = [

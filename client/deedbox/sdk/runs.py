@@ -4,16 +4,15 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Protocol, Self
+
+import grpc
 
 from deedbox.api import VERSION
+from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.v1 import common_pb2, runs_pb2, runs_pb2_grpc
 from deedbox.connection import plain_errors
-from deedbox.errors import DaemonGone, DeedboxError
 from deedbox.sdk.shutdown import streaming
-
-if TYPE_CHECKING:
-    from deedbox.sdk.client import Client
 
 _STDIN_CREDIT = 1 << 19
 _CHUNK = 1 << 16
@@ -42,13 +41,21 @@ class Result:
     usage: runs_pb2.Usage
 
 
+class _Client(Protocol):
+    """What a run needs of the client that started it. `_channel` is None once that is closed."""
+
+    _channel: grpc.Channel | None
+
+    def channel(self) -> grpc.Channel: ...
+
+
 class Run:
     """Iterate for the output as it comes, and `wait` for the result. Leaving a `with` block ends the run.
 
     One thread may read while others write, signal or cancel.
     """
 
-    def __init__(self, client: "Client", start: runs_pb2.Start, stdin: bytes | None) -> None:
+    def __init__(self, client: _Client, start: runs_pb2.Start, stdin: bytes | None) -> None:
         self._client = client  # its channel closes when it is collected
         self._requests = _Requests(start)
         if stdin is not None:

@@ -1,8 +1,6 @@
-"""Builds the gRPC server from the modules in `services`."""
+"""Builds the gRPC server that listens on the daemon's own socket, and lists its services."""
 
-import importlib
 import logging
-import pkgutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,8 +12,20 @@ from grpc_reflection.v1alpha import reflection
 
 from deedbox.api import MAX_MESSAGE_BYTES
 from deedbox.api.text import printable
+from deedbox.api.v1 import (
+    agents_pb2_grpc,
+    approvals_pb2_grpc,
+    compare_pb2_grpc,
+    doctor_pb2_grpc,
+    log_pb2_grpc,
+    profiles_pb2_grpc,
+    rules_pb2_grpc,
+    runs_pb2_grpc,
+    why_pb2_grpc,
+)
 from deedboxd.errors import Refusal
-from deedboxd.rpc import services
+from deedboxd.log.shipping import Shipping
+from deedboxd.rpc.services import agents, approvals, compare, doctor, log, profiles, rules, runs, why
 from deedboxd.runs.daemon import Daemon
 
 MAX_CALLS = 512
@@ -37,16 +47,45 @@ def build_server(daemon: Daemon) -> grpc.Server:
             ("grpc.keepalive_time_ms", 2**31 - 1),
         ],
     )
-    names = [
-        importlib.import_module(f"{services.__name__}.{module.name}").register(server, daemon)
-        for module in pkgutil.iter_modules(services.__path__)
-    ]
+    names = [f"deedbox.v1.{name}" for name in _add_services(server, daemon)]
     checker = health.HealthServicer()
     for name in names:
         checker.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     return server
+
+
+def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
+    """Adds every service, and returns their names."""
+    shipping = Shipping(daemon.log, daemon.settings, daemon.stopping)
+    shipping.start()
+    services: dict[str, tuple[Callable[[Any, grpc.Server], None], object]] = {
+        "Agents": (agents_pb2_grpc.add_AgentsServicer_to_server, agents.Agents(daemon)),
+        "Approvals": (approvals_pb2_grpc.add_ApprovalsServicer_to_server, approvals.Approvals(daemon)),
+        "Compare": (compare_pb2_grpc.add_CompareServicer_to_server, compare.Compare(daemon)),
+        "Doctor": (doctor_pb2_grpc.add_DoctorServicer_to_server, doctor.Doctor(daemon)),
+        "Explanations": (why_pb2_grpc.add_ExplanationsServicer_to_server, why.Explanations(daemon)),
+        "Log": (log_pb2_grpc.add_LogServicer_to_server, log.LogService(daemon, shipping)),
+        "Profiles": (profiles_pb2_grpc.add_ProfilesServicer_to_server, profiles.Profiles(daemon)),
+        "Rules": (rules_pb2_grpc.add_RulesServicer_to_server, rules.Rules()),
+        "Runs": (runs_pb2_grpc.add_RunsServicer_to_server, runs.Runs(daemon)),
+    }
+    for add, service in services.values():
+        add(service, server)
+    return list(services)
+
+
+def answers(address: str, seconds: float) -> bool:
+    """Whether a real call gets through to the server, so that systemd's watchdog notices a stuck one."""
+    try:
+        with grpc.insecure_channel(address, [("grpc.default_authority", "localhost")]) as channel:
+            check: Callable[..., bytes] = channel.unary_unary("/grpc.health.v1.Health/Check")
+            check(b"", timeout=seconds)
+    except grpc.RpcError as error:
+        # A server that refuses the call because it is full is at work.
+        return error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    return True
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from box import BIN
 from deedbox.api.folders import Folders
-from deedbox.fast.dial import dial_running, peer
+from deedbox.fast.daemon_socket import dial_running, peer
 from tools.agents.payloads import AGENTS, after, hook, install, installed_line, start, tool_call, understand
 
 

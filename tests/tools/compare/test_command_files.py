@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deedbox.api.errors import DeedboxError
 from deedbox.cli.command_files import MAX_COMMANDS, read_commands
-from deedbox.errors import DeedboxError
 
 
 def read(text):

@@ -9,8 +9,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 from deedbox.api import MAX_MESSAGE_BYTES
+from deedbox.api.errors import DeedboxError
 from deedbox.api.tls import Identity, read_identity
-from deedbox.errors import DeedboxError
 from deedboxd.config.daemon_settings import RemoteSettings
 from deedboxd.errors import Refusal
 from deedboxd.host import disk

@@ -1,1 +1,1 @@
-"""The gRPC services. Each module has register(server, daemon), which returns its service's name."""
+"""The gRPC services, one a module. `rpc.server` lists them."""

@@ -67,8 +67,3 @@ def _message(changes: list[Change], notes: list[str]) -> agents_pb2.SettingsChan
         )
     )
     return agents_pb2.SettingsChanges(diff="\n".join(lines), notes=map(printable, notes))
-
-
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    agents_pb2_grpc.add_AgentsServicer_to_server(Agents(daemon), server)
-    return "deedbox.v1.Agents"

@@ -16,11 +16,6 @@ from deedboxd.runs.wire import deed_message
 _CHOICES: dict[str, Choice] = {"once": "once", "session": "session", "no": "no"}
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    approvals_pb2_grpc.add_ApprovalsServicer_to_server(Approvals(daemon), server)
-    return str(api.DESCRIPTOR.services_by_name["Approvals"].full_name)
-
-
 def _message(pending: Pending) -> api.Approval:
     deed = deed_message(replace(pending.tracked.record, command=pending.command), pending.deed)
     deed.decision = deed.grant = ""

@@ -26,11 +26,6 @@ DEFAULT_SECONDS = 30
 _NO_RUN = RunRecord(id="", session="", time=0, command="", cwd="", project="", mode="")
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    compare_pb2_grpc.add_CompareServicer_to_server(Compare(daemon), server)
-    return str(compare_pb2.DESCRIPTOR.services_by_name["Compare"].full_name)
-
-
 class Compare(compare_pb2_grpc.CompareServicer):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon

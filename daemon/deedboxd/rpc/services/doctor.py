@@ -32,8 +32,3 @@ class Doctor(doctor_pb2_grpc.DoctorServicer):
         for agent, ok, detail in wiring:
             response.examinations.add(name=agent, ok=ok, detail=printable(detail))
         return response
-
-
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    doctor_pb2_grpc.add_DoctorServicer_to_server(Doctor(daemon), server)
-    return "deedbox.v1.Doctor"

@@ -20,13 +20,6 @@ from deedboxd.runs.wire import deed_message, read_context
 _PAGE_BYTES = 256 * 1024
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    shipping = Shipping(daemon.log, daemon.settings, daemon.stopping)
-    shipping.start()
-    log_pb2_grpc.add_LogServicer_to_server(LogService(daemon, shipping), server)
-    return str(log_pb2.DESCRIPTOR.services_by_name["Log"].full_name)
-
-
 class LogService(log_pb2_grpc.LogServicer):
     def __init__(self, daemon: Daemon, shipping: Shipping) -> None:
         self._shipping = shipping

@@ -23,11 +23,6 @@ from deedboxd.tools.setup.imports import read_imports
 _MAX_NOTES = 100
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    profiles_pb2_grpc.add_ProfilesServicer_to_server(Profiles(daemon), server)
-    return str(profiles_pb2.DESCRIPTOR.services_by_name["Profiles"].full_name)
-
-
 class Profiles(profiles_pb2_grpc.ProfilesServicer):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon

@@ -8,13 +8,7 @@ from deedbox.api.text import printable
 from deedbox.api.v1 import rules_pb2, rules_pb2_grpc
 from deedboxd.config.rulebook import load_rules
 from deedboxd.host.project_root import find_project
-from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import read_context
-
-
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    rules_pb2_grpc.add_RulesServicer_to_server(Rules(), server)
-    return str(rules_pb2.DESCRIPTOR.services_by_name["Rules"].full_name)
 
 
 class Rules(rules_pb2_grpc.RulesServicer):

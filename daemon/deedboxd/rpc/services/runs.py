@@ -16,11 +16,6 @@ from deedboxd.runs.sessions import Session
 from deedboxd.tools.ci.service import Steps
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    runs_pb2_grpc.add_RunsServicer_to_server(Runs(daemon), server)
-    return str(runs_pb2.DESCRIPTOR.services_by_name["Runs"].full_name)
-
-
 def _active_runs(session: Session) -> int:
     return sum(not tracked.exited for tracked in list(session.runs.values()))
 

@@ -31,11 +31,6 @@ _CLEAR_HOST = re.compile(r"\w+://\S+|[\w.-]+:\d+|[\d.]{7,}|\[?[\da-fA-F]*:[\da-f
 _NOT_THE_HOSTS = {"private": "this is the session's own copy", "cache": "this is the project's own copy"}
 
 
-def register(server: grpc.Server, daemon: Daemon) -> str:
-    why_pb2_grpc.add_ExplanationsServicer_to_server(Explanations(daemon), server)
-    return str(why_pb2.DESCRIPTOR.services_by_name["Explanations"].full_name)
-
-
 class Explanations(why_pb2_grpc.ExplanationsServicer):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon

@@ -8,11 +8,11 @@ import re
 import shlex
 import sys
 
-import deedbox
+from deedbox import api
 from deedbox.api.folders import Folders
 from deedboxd.host import disk
 
-PACKAGE = os.path.dirname(os.path.abspath(deedbox.__file__))
+PACKAGE = os.path.dirname(os.path.abspath(api.__path__[0]))
 
 _MARK = "# Written by `deedbox install`.\n"
 # What the kernel takes as an interpreter's path after `#!`.

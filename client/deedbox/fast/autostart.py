@@ -15,15 +15,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from deedbox.api import VERSION
+from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
-from deedbox.errors import DaemonGone, DeedboxError
-from deedbox.fast.dial import dial_running, peer, running_version
+from deedbox.fast.daemon_socket import dial_running, peer, running_version
+from deedbox.fast.fields import StopRequest, StopResponse
 from deedbox.fast.small_grpc import field, unary
 
 USER_UNIT = "deedbox.service"
 
-_PACKAGE_ROOT = Path(__file__).parent.parent
+_PACKAGE_ROOT = Path(__file__).parents[2]
 _PATIENCE_SECONDS = 90
 _ANSWER_SECONDS = 20
 _MAX_OUTPUT_BYTES = 1 << 20
@@ -65,7 +66,10 @@ def stop(folders: Folders, only_if_idle: bool = False) -> bool:
         return True
     pid = peer(socket)[0]
     try:
-        if not unary(socket, "/deedbox.v1.Runs/Stop", field(1, only_if_idle), _ANSWER_SECONDS).integer(1):
+        request = field(StopRequest.ONLY_IF_IDLE, only_if_idle)
+        if not unary(socket, "/deedbox.v1.Runs/Stop", request, _ANSWER_SECONDS).integer(
+            StopResponse.STOPPING
+        ):
             return False
     except DeedboxError as error:
         if pid and not only_if_idle:  # too full or too stuck to take the call

@@ -1,0 +1,70 @@
+"""The numbers of the protobuf fields that the fast path reads and writes.
+
+Each class has the name of a message in api/v1, and each constant the name of one of its fields. A test
+checks them all against the .proto files.
+"""
+
+
+class Context:
+    CWD, ENV, PROFILE, AGENT, DENY_TOOLS, ALLOW_TOOLS = 1, 2, 3, 4, 5, 6
+
+
+class RunRequest:
+    START, STDIN, CLOSE_STDIN, SIGNAL, RESIZE, CLOSE_OUTPUT = 1, 2, 3, 4, 5, 6
+
+
+class Start:
+    CONTEXT, TEXT, ARGV, SESSION, MODE, TIMEOUT_SECONDS, TERMINAL = 1, 2, 3, 4, 5, 6, 7
+    MERGE_OUTPUT, UMASK, CLIENT_VERSION, SHOWN_TEXT, RETURN_FILE, DRY_RUN, STEP = 8, 9, 10, 11, 12, 13, 20
+
+
+class Terminal:
+    SIZE, STDIN, STDOUT, STDERR = 1, 2, 3, 4
+
+
+class TerminalSize:
+    ROWS, COLUMNS = 1, 2
+
+
+class RunEvent:
+    STARTED, STDOUT, STDERR, STDIN_TAKEN, ENDED, NOTICE = 1, 2, 3, 4, 5, 6
+
+
+class Ended:
+    STATUS, NOTICES, OTHER_VERSION, RETURNED_FILE, REPORT = 1, 2, 5, 6, 20
+
+
+class Step:
+    FAIL_ON, BASE, SARIF, JUNIT, END = 1, 2, 3, 4, 5
+
+
+class StepReport:
+    SARIF, JUNIT, SUMMARY, ANNOTATIONS, PROJECT = 1, 2, 3, 4, 5
+
+
+class StatusResponse:
+    VERSION, PID, SESSIONS, ACTIVE_RUNS, REMOTE = 1, 2, 3, 4, 5
+
+
+class StopRequest:
+    ONLY_IF_IDLE = 1
+
+
+class StopResponse:
+    STOPPING = 1
+
+
+class HookRequest:
+    CONTEXT, INPUT, EVENT, AUTO_APPROVE = 1, 2, 3, 4
+
+
+class HookResponse:
+    OUTPUT = 1
+
+
+class CheckTextRequest:
+    CONTEXT, TEXT = 1, 2
+
+
+class CheckTextResponse:
+    VERDICT = 1
