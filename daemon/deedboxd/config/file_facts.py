@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders
 from deedboxd.config.runner_secrets import shield
 from deedboxd.host import disk, repository
+from deedboxd.host.git_settings import git_settings
 from deedboxd.host.glob_matches import finder, top_matches
 from deedboxd.host.stat_cache import Look, Tree
 from deedboxd.policy import file_entries
@@ -117,7 +118,10 @@ class Survey(Look):
         if stat.S_ISREG(self.mode(pointer := self._project.root + "/.git")):
             paths.append(pointer)
         present = [path for path in paths if self.mode(path)]
-        for path in (*present, *repository.named_paths(self._project, self._context.home)):
+        settings = git_settings(self._project, self._context)
+        # Husky's `_` folder only calls the scripts beside it.
+        hook_folders = [folder.removesuffix("/_") for folder in settings.hook_folders]
+        for path in (*present, *hook_folders, *settings.included_files):
             for place in {path, self.real(path)}:
                 if not _is_device(place) and not within(self._project.root, place):
                     yield FileEntry("read_only", PathPattern(place), GUARD_RANK, GIT_GUARD)

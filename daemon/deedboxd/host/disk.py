@@ -5,15 +5,24 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.patterns import within
 
 MAX_BYTES = 1 << 20
 
-Stamp = tuple[int, int, int, int] | None
+
+class FileState(NamedTuple):
+    modified_ns: int
+    changed_ns: int
+    size: int
+    inode: int
+
+
+Stamp = FileState | None
 # A link that leads nowhere is there all the same, and reading it says what is wrong.
-_UNREADABLE = (0, 0, 0, 0)
+_UNREADABLE = FileState(0, 0, 0, 0)
 
 
 def stamp(path: str) -> Stamp:
@@ -24,7 +33,7 @@ def stamp(path: str) -> Stamp:
         return _UNREADABLE if os.path.islink(path) else None
     except OSError:
         return _UNREADABLE
-    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+    return FileState(found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
 
 
 def read(path: str) -> bytes | None:
@@ -43,6 +52,16 @@ def read(path: str) -> bytes | None:
     if len(content) > MAX_BYTES:
         raise Refusal(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
     return content
+
+
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder, or none if it is absent."""
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise Refusal(f"cannot list {folder}: {error.strerror}") from None
 
 
 def peek(path: str) -> str:

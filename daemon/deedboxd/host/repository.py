@@ -1,56 +1,113 @@
-"""Asks the host's git about a repository, in ways that start no program that the repository names."""
+"""The one place that starts the host's git, outside the sandbox.
+
+A run can have written the repository. So git comes from the system's folders, gets none of the caller's
+variables, and has hooks, the file-system monitor and every transport switched off. Filters cannot be switched
+off at once: a command that compares files must name each in `settings`.
+"""
 
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.context import Project
-from deedboxd.policy.git import Setting
 
 # Not the caller's PATH, which may hold a folder that runs can write.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/nix/var/nix/profiles/default/bin"
-_INERT = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--no-replace-objects")
+
+# With nothing left for a repository to start, its owner does not matter.
+_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": "/dev/null", "safe.directory": "*"}
+_ENV = {
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+}
+_NO_HOME = "/nonexistent"
+_MAX_MODULE_DEPTH = 64
 
 
-def _git(folder: str, *args: str, home: str = "/nonexistent", stdin: bytes = b"") -> list[str] | None:
-    """The NUL-separated output, or None if git is absent or fails."""
-    output = git_output(folder, *args, home=home, stdin=stdin)
-    return None if output is None else os.fsdecode(output).rstrip("\0").split("\0")
+class GitFailed(Refusal):
+    """Git ran to its end, and gave an error."""
 
 
-def git_output(folder: str, *args: str, home: str = "/nonexistent", stdin: bytes = b"") -> bytes | None:
-    """Only for commands that neither refresh the index nor filter or compare the files."""
-    if not (git := shutil.which("git", path=SYSTEM_PATH)):
-        return None
-    env = {"HOME": home, "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_LAZY_FETCH": "1"}
+def command(
+    folder: str, *args: str, home: str = _NO_HOME, settings: Mapping[str, str] | None = None
+) -> tuple[list[str], dict[str, str]]:
+    """The argv and the whole environment that start git in a folder."""
+    git = shutil.which("git", path=SYSTEM_PATH)
+    if not git:
+        raise Refusal(f"git is needed to guard this project, and is in none of {SYSTEM_PATH}. Install it")
+    overrides = {**_SETTINGS, **(settings or {})}
+    env = {**_ENV, "HOME": home, "GIT_CONFIG_COUNT": str(len(overrides))}
+    for number, (key, value) in enumerate(overrides.items()):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return [git, "-C", folder, *args], env
+
+
+def run_git(
+    folder: str,
+    *args: str,
+    home: str = _NO_HOME,
+    settings: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    seconds: float = 30,
+) -> bytes:
+    """What git prints. Raises Refusal if it is absent, fails or is too slow."""
+    argv, env = command(folder, *args, home=home, settings=settings)
     try:
-        done = subprocess.run(
-            [git, "-C", folder, *_INERT, *args], input=stdin, capture_output=True, env=env, timeout=30
-        )
+        done = subprocess.run(argv, input=stdin, capture_output=True, env=env, timeout=seconds)
     except subprocess.TimeoutExpired:
+        raise Refusal(f"`git {args[0]}` took more than {seconds:g} seconds in {folder}") from None
+    except OSError as error:
+        raise Refusal(f"cannot start {argv[0]}: {error.strerror}") from None
+    if done.returncode < 0:
+        raise Refusal(f"`git {args[0]}` was killed by signal {-done.returncode} in {folder}")
+    if done.returncode:
+        cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        raise GitFailed(f"`git {args[0]}` failed in {folder}: {cause}")
+    return done.stdout
+
+
+def git_output(folder: str, *args: str) -> bytes | None:
+    """For a question to which an error is an answer, such as whether a commit exists. Then it gives None."""
+    try:
+        return run_git(folder, *args)
+    except GitFailed:
         return None
-    return None if done.returncode else done.stdout
 
 
-@lru_cache(maxsize=16)
-def parse_config(content: bytes) -> tuple[Setting, ...] | None:
-    """A configuration's settings as git itself reads them, or None if it cannot."""
-    items = _git("/", "config", "--file", "-", "--no-includes", "--list", "-z", stdin=content)
-    return None if items is None else tuple(item.partition("\n")[::2] for item in items if item)
+def parse_config(content: bytes) -> tuple[tuple[str, str], ...] | None:
+    """A configuration's keys and values as git itself reads them, or None if git rejects it."""
+    try:
+        return _parse_config(content)
+    except GitFailed:
+        return None
+
+
+@lru_cache(maxsize=32)
+def _parse_config(content: bytes) -> tuple[tuple[str, str], ...]:
+    output = run_git("/", "config", "--file", "-", "--no-includes", "--list", "-z", stdin=content)
+    return tuple(item.partition("\n")[::2] for item in _split(output))
+
+
+def _split(output: bytes) -> list[str]:
+    return [item for item in os.fsdecode(output).split("\0") if item]
 
 
 def head_commit(project: Project) -> str:
-    """Empty where there is no repository, or no commit yet."""
-    if not project.git_dir or not project.git_common_dir:
+    """Empty where git knows of no commit. No file then counts as tracked, so more is hidden, never less."""
+    if not project.git_dir or not project.git_common_dir or not shutil.which("git", path=SYSTEM_PATH):
         return ""
     head = disk.peek(project.git_dir + "/HEAD").strip()
     if head.startswith("ref: "):
         head = disk.peek(f"{project.git_common_dir}/{head[5:]}").strip()
     if not head.isalnum():  # the branch is packed
-        head = "".join(_git(project.root, "rev-parse", "--verify", "HEAD") or ()).strip()
+        head = os.fsdecode(git_output(project.root, "rev-parse", "--verify", "HEAD") or b"").strip()
     return head
 
 
@@ -59,9 +116,9 @@ def tracked(root: str, commit: str, paths: tuple[str, ...] = ()) -> frozenset[st
     """The commit's files and folders in the project: all of them, or those at and on the way to `paths`."""
     if not commit:
         return frozenset()
-    depth = () if paths else ("-r", "-t")
-    names = _git(root, "ls-tree", "-z", "--name-only", "-t", *depth, commit, "--", *paths) or ()
-    return frozenset(f"{root}/{name}" for name in names if name)
+    depth = () if paths else ("-r",)
+    output = run_git(root, "ls-tree", "-z", "--name-only", "-t", *depth, commit, "--", *paths)
+    return frozenset(f"{root}/{name}" for name in _split(output))
 
 
 def git_dirs(project: Project) -> list[str]:
@@ -71,36 +128,13 @@ def git_dirs(project: Project) -> list[str]:
 
 
 def _modules(folder: str, depth: int = 0) -> Iterator[str]:
-    if depth > 16 or os.path.islink(folder) or not os.path.isdir(folder):
+    if os.path.islink(folder) or not os.path.isdir(folder):
         return
+    if depth > _MAX_MODULE_DEPTH:
+        raise Refusal(f"{folder} lies deeper than the limit of {_MAX_MODULE_DEPTH} folders for a submodule")
     if os.path.exists(folder + "/HEAD"):
         yield folder
         yield from _modules(folder + "/modules", depth + 1)
     else:
-        for name in os.listdir(folder):
+        for name in disk.names_in(folder):
             yield from _modules(f"{folder}/{name}", depth + 1)
-
-
-def named_paths(project: Project, home: str) -> tuple[str, ...]:
-    """The hook folders and included files that git's settings name."""
-    if not project.git_dir:
-        return ()
-    files = [f"{project.git_common_dir}/config", f"{project.git_dir}/config.worktree"]
-    files += (f"{home}/.gitconfig", f"{home}/.config/git/config")
-    return _named_paths(project.root, home, tuple(map(disk.stamp, files)))
-
-
-@lru_cache(maxsize=32)
-def _named_paths(root: str, home: str, _stamps: object) -> tuple[str, ...]:
-    items = _git(root, "config", "--list", "--includes", "--show-origin", "-z", home=home) or []
-    top = next((folder for folder in disk.upwards(root) if os.path.lexists(folder + "/.git")), root)
-    paths = []
-    for origin, item in zip(items[::2], items[1::2], strict=False):
-        key, _, value = item.partition("\n")
-        value = home + value[1:] if value.startswith("~/") else value
-        if key == "core.hookspath" and value:
-            # Husky's `_` folder only calls the scripts beside it.
-            paths.append(os.path.join(top, value).rstrip("/").removesuffix("/_"))
-        elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
-            paths.append(os.path.join(top, os.path.dirname(origin.removeprefix("file:")), value))
-    return tuple(path for path in map(os.path.normpath, paths) if path != top)

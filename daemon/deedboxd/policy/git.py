@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-Setting = tuple[str, str]
+KeyValue = tuple[str, str]
 
 CONFIG_NAMES = ("config", "config.worktree")
 
@@ -13,25 +13,56 @@ _CONTROL_FILE = re.compile(
     rf"(?:{_GIT_DIR}/(?:hooks/.+(?<!\.sample)|config|config\.worktree)|\.git/commondir)\Z", re.DOTALL
 )
 
-_ANY_VALUE = re.compile(
-    r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks
-        |autocrlf|safecrlf|eol|sparsecheckout|sparsecheckoutcone|quotepath|abbrev|whitespace|compression
-        |commentchar|untrackedcache|preloadindex|longpaths|trustctime)
-    |(user|author|committer)\.(name|email)|(color|advice|column|status|log|index|pack|gc|rerere|feature)\..+
-    |branch\.(.+\.(merge|rebase|description|[a-z-]*merge-base)|autosetup(merge|rebase)|sort)
-    |remote\..+\.(fetch|push|tagopt|prune|prunetags|mirror|promisor|partialclonefilter|gh-resolved)
-    |submodule\.(.+\.)?(active|branch|ignore|shallow|recurse)
-    |pull\.(rebase|ff)|push\.(default|autosetupremote|followtags)|fetch\.(prune|prunetags)
-    |rebase\.(autostash|autosquash|updaterefs)|merge\.(ff|conflictstyle|renames|log)
-    |diff\.(algorithm|renames|renamelimit|colormoved|noprefix)|(commit|tag)\.(gpgsign|verbose|sort|cleanup)
-    |init\.defaultbranch|maintenance\.(auto|strategy)|receive\.deny(nonfastforwards|deletes)
-    |extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees)
-    |lfs\.(repositoryformatversion|.+\.(access|locksverify))""",
-    re.VERBOSE,
+# Keys that start no program, write no file elsewhere and send nothing elsewhere, whatever their value. Each
+# is listed, since git adds keys to old sections: gc.recentObjectsHook runs a program. `*` is a subsection.
+_HARMLESS_KEYS = {
+    "advice": """addembeddedrepo addemptypathspec addignoredfile defaultbranchname detachedhead diverging
+        forcedeletebranch ignoredhook mergeconflict pushupdaterejected skippedcherrypicks statushints
+        waitingforeditor""",
+    "author": "email name",
+    "branch": "autosetupmerge autosetuprebase sort",
+    "branch.*": "description gh-merge-base merge rebase vscode-merge-base",
+    "color": "advice branch diff grep interactive pager push remote showbranch status transport ui",
+    "color.*": "added changed commit current frag local meta new old remote untracked whitespace",
+    "column": "branch clean status tag ui",
+    "commit": "cleanup gpgsign verbose",
+    "committer": "email name",
+    "core": """abbrev autocrlf bare commentchar commitgraph compression eol filemode ignorecase
+        logallrefupdates longpaths multipackindex precomposeunicode preloadindex quotepath
+        repositoryformatversion safecrlf sparsecheckout sparsecheckoutcone splitindex symlinks trustctime
+        untrackedcache whitespace""",
+    "diff": "algorithm colormoved noprefix renamelimit renames",
+    "extensions": "objectformat partialclone refstorage relativeworktrees worktreeconfig",
+    "feature": "experimental manyfiles",
+    "fetch": "prune prunetags writecommitgraph",
+    "gc": """aggressivedepth aggressivewindow auto autodetach autopacklimit bigpackthreshold cruftpacks
+        packrefs writecommitgraph""",
+    "index": "skiphash sparse threads version",
+    "init": "defaultbranch",
+    "lfs": "repositoryformatversion",
+    "lfs.*": "access locksverify",
+    "log": "abbrevcommit date decorate excludedecoration follow mailmap showroot",
+    "maintenance": "auto autodetach strategy",
+    "merge": "conflictstyle ff log renames",
+    "pack": "compression deltacachesize depth packsizelimit threads usebitmaps usesparse window windowmemory",
+    "pull": "ff rebase",
+    "push": "autosetupremote followtags",
+    "rebase": "autosquash autostash updaterefs",
+    "receive": "denydeletes denynonfastforwards",
+    "remote.*": "fetch followremotehead gh-resolved partialclonefilter promisor prune prunetags tagopt",
+    "rerere": "autoupdate enabled",
+    "status": "aheadbehind branch relativepaths renames short showstash showuntrackedfiles submodulesummary",
+    "submodule": "active recurse",
+    "submodule.*": "active branch ignore shallow",
+    "tag": "gpgsign sort",
+    "user": "email name",
+}
+# The last word of each key whose value is a command, or the section where every key's is.
+PROGRAM_WORDS = (
+    "alias|askpass|clean|cmd|command|driver|editor|external|filter|fsmonitor|helper|hook|pager|process|"
+    "program|proxy|receivepack|smudge|textconv|tool|uploadpack"
 )
-_URL_KEY = re.compile(
-    r"remote\.(.+\.(url|pushurl)|pushdefault)|branch\..+\.(remote|pushremote)|submodule\..+\.url"
-)
+_URL_KEY = re.compile(r"remote\.(.+\.url|pushdefault)|branch\..+\.(remote|pushremote)|submodule\..+\.url")
 # `NAME::` and unknown schemes start a helper program, and a leading dash is an option to ssh.
 _PLAIN_URL = re.compile(r"((https?|ssh|git|file)://(?!-)|(?![\w+.-]+(::|://))(?!-))(?!.*@-)[^\n]*")
 _PLAIN_ALIAS = re.compile(r"[a-z][a-z-]*|(status|log|branch|checkout|switch|commit)( (?!--ou)[\w-]+)+")
@@ -58,10 +89,14 @@ def _harmless(key: str, value: str, git_dir: str) -> bool:
         parts = value.split("/")
         depth = git_dir.partition("/.git/")[2].count("/") + 2
         return "/modules/" in git_dir and parts[:depth] == [".."] * depth and ".." not in parts[depth:]
-    return _ANY_VALUE.fullmatch(key) is not None
+    if key == "push.default":
+        return value != "matching"  # which would push every branch
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    return name in _HARMLESS_KEYS.get(section + ".*" if subsection else section, "").split()
 
 
-def risky_change(before: Iterable[Setting], after: Iterable[Setting], git_dir: str) -> str | None:
+def risky_change(before: Iterable[KeyValue], after: Iterable[KeyValue], git_dir: str) -> str | None:
     """A key, not known to be harmless, that was added, changed, moved or removed."""
     old, new = ([item for item in items if not _harmless(*item, git_dir)] for items in (before, after))
     if old == new:

@@ -1,58 +1,59 @@
-"""Asks git about a project, outside the sandbox.
+"""What an agent is told about its repository: the branch, the uncommitted files and the worktrees.
 
-A run could have written the repository, so every way for its settings to start a program is switched off.
+No guard depends on these answers, so one that git cannot give in time is left out.
 """
 
 import os
-import shutil
-import subprocess
-from functools import lru_cache
 
 from msgspec import Struct
 
+from deedboxd.errors import Refusal
 from deedboxd.host import disk
-from deedboxd.host.repository import SYSTEM_PATH
+from deedboxd.host.repository import GitFailed, run_git
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.context import Project
 
 _SECONDS = 3
-_NO_PROGRAMS = {"core.fsmonitor": "false", "core.hooksPath": "/dev/null"}
+_heads: StampCache[str] = StampCache()
 
 
 class Repository(Struct, frozen=True):
-    """Each answer is empty or None where git fails or is slow."""
-
     project: Project
     home: str
 
     def head(self) -> str:
         """Such as "branch main at 0a1b2c3d4e5f". Every edit asks, so git is asked only after a change."""
-        own, common = self.project.git_dir, self.project.git_common_dir
-        if not own:
+        try:
+            return _heads.get(self, self._ask_head) if self.project.git_dir else ""
+        except Refusal:
             return ""
-        head = disk.peek(own + "/HEAD").strip()
-        names = (
-            f"{common}/{head.removeprefix('ref: ')}",
-            *(f"{f}/reftable/tables.list" for f in (own, common)),
-        )
-        return _head(self, (head, *map(disk.peek, names), disk.stamp(f"{common}/packed-refs")))
 
-    def ask_head(self) -> str:
-        branch = (self._git("symbolic-ref", "--quiet", "--short", "HEAD") or "").strip()
-        commit = (self._git("rev-parse", "--quiet", "--verify", "HEAD") or "")[:12]
+    def _ask_head(self, stamps: Stamps) -> str:
+        own, common = self.project.git_dir, self.project.git_common_dir
+        ref = disk.peek(f"{own}/HEAD").strip().removeprefix("ref: ").replace("\0", "")
+        tables = (f"{folder}/reftable/tables.list" for folder in (own, common))
+        for path in (f"{own}/HEAD", f"{common}/{ref}", f"{common}/packed-refs", *tables):
+            stamps[path] = disk.stamp(path)
+        branch = self._name("symbolic-ref", "--quiet", "--short", "HEAD")
+        commit = self._name("rev-parse", "--quiet", "--verify", "HEAD")[:12]
         if not commit:
             return branch and f"branch {branch}, which has no commit yet"
         return f"{'branch ' + branch if branch else 'a detached HEAD'} at {commit}"
 
     def uncommitted(self) -> int | None:
-        if (keys := self._git("config", "--list", "--name-only", "-z")) is None:
-            return None
-        filters = {key: "" for key in keys.split("\0") if key.startswith("filter.")}
         flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
-        status = self._git("status", *flags, settings=filters)
-        return None if status is None else status.count("\0")
+        try:
+            keys = self._git("config", "--list", "--name-only", "-z").split("\0")
+            no_filters = {key: "" for key in keys if key.startswith("filter.")}
+            return self._git("status", *flags, settings=no_filters).count("\0")
+        except Refusal:
+            return None
 
     def worktrees(self) -> list[str]:
-        lines = (self._git("worktree", "list", "--porcelain") or "").split("\n")
+        try:
+            lines = self._git("worktree", "list", "--porcelain").split("\n")
+        except Refusal:
+            return []
         found: list[str] = []
         for key, _, value in (line.partition(" ") for line in lines):
             if key == "worktree":
@@ -61,30 +62,16 @@ class Repository(Struct, frozen=True):
                 found[-1] += f" ({value.removeprefix('refs/heads/')})"
         return found
 
-    def _git(self, *arguments: str, settings: dict[str, str] | None = None) -> str | None:
-        if not self.project.git_dir or not (git := shutil.which("git", path=SYSTEM_PATH)):
-            return None
-        overrides = _NO_PROGRAMS | (settings or {})
-        # An empty list of protocols stops a partial clone from fetching.
-        env = {"HOME": self.home, "GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": ""}
-        env["GIT_CONFIG_COUNT"] = str(len(overrides))
-        for number, (key, value) in enumerate(overrides.items()):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    def _name(self, *args: str) -> str:
+        """The branch or commit that git prints, or nothing if there is none."""
         try:
-            result = subprocess.run(
-                [git, *arguments],
-                cwd=self.project.root,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_SECONDS,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError):
-            return None
-        return os.fsdecode(result.stdout)
+            return self._git(*args).strip()
+        except GitFailed:
+            return ""
 
-
-@lru_cache(maxsize=32)
-def _head(repository: Repository, _refs: object) -> str:
-    return repository.ask_head()
+    def _git(self, *args: str, settings: dict[str, str] | None = None) -> str:
+        if not self.project.git_dir:
+            raise GitFailed(f"{self.project.root} is in no repository")
+        return os.fsdecode(
+            run_git(self.project.root, *args, home=self.home, settings=settings, seconds=_SECONDS)
+        )
