@@ -17,7 +17,7 @@ TOKEN = "ghp_" + "x1" * 18
 )
 def test_a_secret_name_is_dropped_and_its_value_masked(name):
     scrubbed = scrub({name: "made-up-value"}, Profile())
-    assert (scrubbed.env, scrubbed.dropped, scrubbed.secrets) == ({}, (name,), {"made-up-value"})
+    assert (scrubbed.env, list(scrubbed.withheld), scrubbed.secrets) == ({}, [name], {"made-up-value"})
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,30 @@ def test_a_secret_value_is_dropped_under_any_name(value, secret):
     scrubbed = scrub({"THING": value}, Profile())
     assert scrubbed.env == {}
     assert secret in scrubbed.secrets
+
+
+@pytest.mark.parametrize(
+    ("name", "plain", "secret"),
+    [
+        ("PARTITION_KEY", "eu", "9f8A7bQ2xLm04ZpR"),
+        ("SORT_KEY", "customer_createdAt", TOKEN),
+        ("S3_KEY", "exports/2024-01-02/orders.csv", "wJalr9Utn/K7MDENG/bPxRfi3CY"),
+        ("TENANT_KEY", "eu-west-1", "hunter2"),
+        ("AUTH", "basic", "me:hunter2"),
+        ("TLS_PRIVATE_KEY", "/etc/ssl/site.pem", "/Jalr9Utn/K7MDENG/bPxRfi3CY"),
+        ("MAX_TOKEN", "4096", "letmein"),
+        ("TOKEN_URL", "https://login.test/oauth/token", "https://login.test/9f8A7bQ2xLm04ZpR"),
+        ("PASSWORD_MIN_LENGTH", "12", "hunter2"),
+        ("DB_PASSWORD", "", "1234"),
+        ("DB_PASS", "false", "eu"),
+        ("DATABASE_URL", "postgres://app:app@localhost:5432/dev", "postgres://app:app@db.test/dev"),
+        ("DATABASE_URL", "redis://:pw@127.0.0.1", "postgres://a:b@localhost.test/x"),
+        ("DATABASE_DSN", "mysql+pymysql://a:b@[::1]/x", "postgres://a:b@localhost/x?host=db.test"),
+    ],
+)
+def test_name_and_value_are_judged_together(name, plain, secret):
+    assert scrub({name: plain}, Profile()).env == {name: plain}
+    assert scrub({name: secret}, Profile()).env == {}
 
 
 def test_ordinary_variables_stay():
