@@ -101,6 +101,36 @@ MEANINGS = [
     ("*git push*", "git -C . push", "echo git push; sh -c 'echo git push'"),
     ("'*DROP TABLE*'", "psql -c 'DROP TABLE x'", "psql -c 'SELECT 1'"),
     ("'re:^git (push|pull)'", "git pull; git -C . push", "git stash push; echo git push"),
+    (
+        "npx dbtool reset*",
+        "dbtool reset; npm exec -- dbtool reset; npm x dbtool -- reset; pnpm dlx dbtool@2 reset --force;"
+        "node node_modules/.bin/dbtool reset; npx -y -p other @scope/dbtool@latest reset",
+        "npx dbtool seed; npx other reset; npm install dbtool reset",
+    ),
+    (
+        "alembic downgrade",
+        "uv run alembic downgrade; uv -q run --with x python -m alembic downgrade; uvx alembic==1 downgrade;"
+        "poetry -C . run alembic downgrade; uv tool run alembic downgrade",
+        "uv add alembic downgrade; uv run echo alembic downgrade; uv tool install alembic downgrade",
+    ),
+    ("bundle exec rails db:drop $", "rails db:drop; bin/rails db:drop", "bundle exec rails db:drop x"),
+    ("python -m pytest", "pytest -q; uv run pytest", "python -m build"),
+    ("npx", "npx x; npm exec x", "x; npm run x"),
+    ("uv run *", "uv run x", "x; uv sync"),
+    ("npx -y *", "npx -y x", "x; npx x"),
+    ("uv run ! uv run pytest", "uv run x", "uv run pytest"),
+    ("rm -rf / $", "rm -v -rf /; rm -rf --no-preserve-root /; rm -rf x /", "rm -rf /tmp; rm -r /"),
+    ("git push $", "git push -q; git push --verbose", "git push origin; git push --dry-run"),
+    ("git push -f", "git send-pack --force u m; git -c remote.o.push=+m push; git push --mirror", "git push"),
+    ("git send-pack", "git send-pack u", "git push"),
+    ("git push *--force*", "git push -f; git push o +m; git -C . push -uf", "git push o; git fetch -f"),
+    (
+        "git commit --no-verify",
+        "git -c core.hooksPath= commit; git -c CORE.HOOKSPATH=/x commit;"
+        "git --config-env core.hooksPath=V commit",
+        "git -c core.hooksPath=x status; git -c a=b commit; git commit -c core.hooksPath=x",
+    ),
+    ("*--no-verify*", "git commit -n; git -c core.hooksPath=x push", "git push -n; git commit"),
     ("git ! git status ! git log", "git push; git stash", "git status; git -C . log; ls"),
 ]
 
@@ -110,7 +140,7 @@ def test_an_entry_covers_what_a_command_means(entry, covered, spared):
     pattern = parse_command(entry, "/home/me")
     assert [text for text in covered.split(";") if not pattern.matches(program(text))] == []
     assert [text for text in spared.split(";") if pattern.matches(program(text))] == []
-    assert all(pattern.programs <= names_of(program(text)) for text in covered.split(";"))
+    assert all(pattern.programs & names_of(program(text)) for text in covered.split(";") if pattern.programs)
 
 
 def test_argv0_counts_only_where_the_program_goes_by_it():
@@ -150,7 +180,9 @@ def test_an_entry_that_cannot_be_read_is_refused(entry):
 
 
 WORDS = st.lists(st.text("-=ab.*/+:mc", max_size=6), max_size=6)
-NAMES = st.sampled_from(["git", "rm", "python3", "bash", "npm", "tool", "find", "busybox", "chmod", "curl"])
+NAMES = st.sampled_from(
+    ["git", "rm", "python3", "bash", "npm", "tool", "find", "busybox", "chmod", "curl", "npx"]
+)
 
 
 @given(NAMES, WORDS)

@@ -121,3 +121,31 @@ def test_an_ask_rule_that_fired_on_the_text_is_not_asked_again(repository):
     assert not pushed(repository)
     repository.run("git push origin main:probe")
     assert pushed(repository)
+
+
+def test_gits_own_steps_pass_and_what_a_caller_has_git_run_does_not(repository):
+    box = repository
+    box.host("git commit -q --allow-empty -m second")
+    box.write(".git/hooks/post-commit", "#!/bin/sh\ngit reset --hard\n", 0o755)
+    box.claude_rules(deny=["Bash(git reset --hard*)", "Bash(git clean *)", "Bash(git push *)"])
+    result = box.run(
+        "echo x >> Makefile; touch new; git stash -qu -- Makefile new && git stash pop -q && git stash -q &&"
+        "git worktree add -q /tmp/other"
+    )
+    assert (result.returncode, result.stderr, box.log("--missed")) == (0, "", [])
+    for command in (
+        "git -c alias.undo='reset --hard' undo",
+        "git -c alias.undo='!git reset --hard' undo",
+        "git rebase --exec 'git reset --hard' HEAD~",
+        "git rebase --quit; git rebase --exec git-push HEAD~",
+        "git rebase --quit; git -c x.repo=. for-each-repo --config=x.repo reset --hard",
+        "git commit --allow-empty -m third",
+    ):
+        assert "deedbox: denied exec git" in box.run(command).stderr, command
+
+
+def test_a_setting_in_gits_environment_counts_as_the_option_that_it_stands_for(repository):
+    repository.claude_rules(deny=["Bash(git commit --no-verify*)"])
+    commit = "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0={} GIT_CONFIG_VALUE_0=x git commit --allow-empty -m x"
+    assert repository.run(commit.format("user.name")).returncode == 0
+    assert repository.run(commit.format("core.hooksPath")).returncode == 126

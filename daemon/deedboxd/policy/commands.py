@@ -7,6 +7,7 @@ An entry is split into words as a shell would split it:
     npm run build $         nothing else besides
     're:^git (push|pull)'   a regular expression, searched for in the command line
     git ! git status        the first, except for the second
+    npx tool reset          `tool reset`, by this runner or another, or by none
 """
 
 import posixpath
@@ -22,7 +23,8 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.arguments import Arguments, Flag, Operand, read_arguments
 from deedboxd.policy.programs import Program, Reading, family, names_of, operands, readings, split_dispatched
 from deedboxd.policy.regex import searcher
-from deedboxd.policy.tools import SHELLS
+from deedboxd.policy.runners import command_run_by
+from deedboxd.policy.tools import FILE_UTILITIES, SHELLS
 from deedboxd.policy.wildcards import fits
 
 __all__ = ["CommandPattern", "Program", "names_of", "operands", "parse_command"]
@@ -31,6 +33,8 @@ MAX_ENTRY = 100_000
 _MOST_WORDS = 64
 _OPERATORS = frozenset({"|", "||", "&&", "|&", "&"})
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/")
+# They change what a program prints, and not what it does.
+_COSMETIC = frozenset({"--verbose", "--quiet", "--silent"})
 # Their arguments only mention commands. Whatever they go on to run is seen in its turn.
 _MENTIONERS = SHELLS | {"echo", "printf", "env", "xargs", "timeout", "nice", "nohup", "grep", "rg"}
 
@@ -56,7 +60,10 @@ class _Words(Struct, frozen=True):
         if tool == "env" and not self.words:
             # Most scripts start through `#!/usr/bin/env`. A rule on `env` is about printing the environment.
             return all("=" in each.text for each in given.operands) and "-S" not in "".join(reading.args)
-        return _covers(_read_entry(tool, self.words), given, self.exact, cwd)
+        wanted = _read_entry(tool, self.words)
+        # No further option or file makes `rm -rf /` another command.
+        exact = self.exact and not (tool in FILE_UTILITIES and wanted.operands)
+        return _covers(wanted, given, exact, cwd)
 
     def _fits_line(self, line: str, reading: Reading) -> bool:
         if reading.name in _MENTIONERS and reading.name != self.name:
@@ -88,14 +95,15 @@ class _Regex(Struct, frozen=True):
 
 
 class CommandPattern(Struct, frozen=True):
-    # The program that it names. Unless this is empty, it matches only where `names_of` gives that name.
+    # The programs that it names. Unless this is empty, it matches only where `names_of` gives one of them.
     programs: frozenset[str]
-    clause: _Words | _Regex
+    # The command as written, and then without its runner.
+    clauses: tuple[_Words | _Regex, ...]
     exceptions: tuple[_Words | _Regex, ...]
 
     def matches(self, program: Program) -> bool:
         ways = readings(program)
-        if not any(self.clause.matches(way, program.cwd) for way in ways):
+        if not any(clause.matches(way, program.cwd) for clause in self.clauses for way in ways):
             return False
         return not any(clause.matches(way, program.cwd) for clause in self.exceptions for way in ways)
 
@@ -110,11 +118,25 @@ def parse_command(entry: str, home: str | None = None) -> CommandPattern:
         groups = [list(group) for is_mark, group in groupby(words, "!".__eq__) if not is_mark]
         if not groups or words[0] == "!":
             raise ValueError("it names no program")
-        clause, *exceptions = (_parse_clause(group, home) for group in groups)
+        clauses = _parse_clauses(groups[0], home)
+        exceptions = [clause for group in groups[1:] for clause in _parse_clauses(group, home)]
     except ValueError as error:
         raise Refusal(f"cannot read the command {entry!r}: {error}") from None
-    programs = frozenset({clause.name} if isinstance(clause, _Words) and "*" not in clause.name else ())
-    return CommandPattern(programs, clause, tuple(exceptions))
+    names = [clause.name if isinstance(clause, _Words) else "*" for clause in clauses]
+    programs = frozenset(() if "*" in "".join(names) else names)
+    return CommandPattern(programs, tuple(clauses), tuple(exceptions))
+
+
+def without_runner(words: Sequence[str]) -> Sequence[str]:
+    """The command that `npx ...` or `python -m ...` starts, if the words name one. Otherwise nothing."""
+    tool = family(posixpath.basename(words[0]))
+    is_module = tool == "python" and list(words[1:2]) == ["-m"]
+    inner = words[2:] if is_module else command_run_by(tool, words[1:]) or ()
+    return inner if inner and re.fullmatch(r"(\./)?\w[\w./+-]*(?<!/)\*?", inner[0]) else ()
+
+
+def _parse_clauses(words: list[str], home: str | None) -> list[_Words | _Regex]:
+    return [_parse_clause(list(each), home) for each in (words, without_runner(words)) if each]
 
 
 def expand_home(word: str, home: str) -> str:
@@ -162,7 +184,12 @@ def _lines(reading: Reading) -> tuple[str, ...]:
     given = _read(family(reading.name), reading.args)
     if given.tool.subcommands and given.subcommand in reading.args:
         starts.add(reading.args.index(given.subcommand))
-    return tuple(" ".join((reading.name, *reading.args[start:])) for start in starts)
+    lines = [" ".join((reading.name, *reading.args[start:])) for start in starts]
+    if reading.name == "git":
+        # `git push *--force*` is also about `git push -f`.
+        long_options = [flag.spellings[-1] for flag in given.flags if not flag.leading]
+        lines.append(" ".join(["git", *(each.text for each in given.operands), *long_options]))
+    return tuple(lines)
 
 
 def _covers(wanted: Arguments, given: Arguments, exact: bool, cwd: str) -> bool:
@@ -176,7 +203,7 @@ def _covers(wanted: Arguments, given: Arguments, exact: bool, cwd: str) -> bool:
         # Options before a subcommand say where and how to run, and leave the command what it is.
         has_subcommand = bool(words) and "" not in given.tool.lists
         extra = (flag for flag in given.flags if not (flag.doubtful or (flag.leading and has_subcommand)))
-        known = {spelling for flag in wanted.flags for spelling in flag.spellings}
+        known = _COSMETIC | {spelling for flag in wanted.flags for spelling in flag.spellings}
         if any(known.isdisjoint(flag.spellings) for flag in extra):
             return False
     return any(_has_operands(words, each, given, exact, cwd) for each in {given.meant, given.operands})

@@ -43,6 +43,7 @@ class CommandPolicy:
         verdict: Verdict,
         approved: frozenset[str] = frozenset(),
         is_scratch: Callable[[str], bool] | None = None,
+        is_git_step: bool = False,
     ) -> Judgement:
         """`approved` holds ask rules that a person has answered. `is_scratch` is given under a script."""
         if not self._by_name:
@@ -52,6 +53,7 @@ class CommandPolicy:
             for layer in layers
             for judgement in self._matches(layer, verdict, is_scratch)
             if not (judgement.action == "ask" and judgement.rule in approved)
+            and not (is_git_step and judgement.by_agent)
         ]
         if not found:
             return ALLOW

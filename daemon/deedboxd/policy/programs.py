@@ -7,7 +7,9 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from deedboxd.policy import git_commands
 from deedboxd.policy.arguments import read_arguments
+from deedboxd.policy.runners import command_run_by
 from deedboxd.policy.tools import FILE_UTILITIES, INTERPRETERS, SHELLS, TOOLS
 
 _MULTI_CALL = frozenset({"busybox", "toybox", "coreutils"})
@@ -31,6 +33,8 @@ _DISPATCHERS = frozenset({"git", "docker", "cargo", "kubectl"})
 # With one of these options, an interpreter runs no script.
 _NO_SCRIPT = {"python": {"-c"}, "node": {"-e", "-p", "-c", "--check"}, "php": {"-r", "-l"}}
 _NO_SCRIPT |= {"ruby": {"-e", "-c"}, "perl": {"-e", "-c"}} | {shell: {"-c", "-s", "-n"} for shell in SHELLS}
+# How many runners and interpreters in a row are read past, as in `uv run python -m pytest`.
+_MOST_NESTED = 4
 _MODE_AS_OPTION = re.compile(r"-[rwxXstugoa0-7][-+=,rwxXstugoa0-7]*")
 
 
@@ -45,6 +49,8 @@ class Program(Struct, frozen=True):
     argv0: str
     path: str
     cwd: str
+    # For git: the settings in its environment, each as `key=value`.
+    settings: tuple[str, ...] = ()
 
 
 class Reading(Struct, frozen=True):
@@ -72,12 +78,31 @@ def split_dispatched(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8)
 def readings(program: Program) -> tuple[Reading, ...]:
+    """The program under each of its names, and the commands that it is told to run."""
     found: dict[Reading, None] = {}
-    for name, args in _dispatch(program):
-        found |= dict.fromkeys(_under_each_name(name, args, program.path))
-        if family(name) in INTERPRETERS:
-            found |= dict.fromkeys(_script(family(name), args, program.cwd))
+    latest = [
+        each for name, args in _dispatch(program) for each in _under_each_name(name, args, program.path)
+    ]
+    for _ in range(_MOST_NESTED + 1):
+        latest = [each for each in dict.fromkeys(latest) if each not in found]
+        found |= dict.fromkeys(latest)
+        latest = [inner for each in latest for inner in _amounts_to(each, program)]
     return tuple(found)
+
+
+def _amounts_to(reading: Reading, program: Program) -> Iterator[Reading]:
+    tool = family(reading.name)
+    if tool in INTERPRETERS:
+        yield from script_run_by(tool, reading.args, program.cwd)
+    elif tool == "git":
+        for args in git_commands.equivalents(reading.args, program.settings):
+            yield Reading("git", args, reading.path)
+    elif command := command_run_by(tool, reading.args):
+        called = command[0]
+        path = posixpath.normpath(posixpath.join(program.cwd, called)) if "/" in called else ""
+        yield from _under_each_name(posixpath.basename(called), command[1:], path)
+        if tool == "npm":
+            yield Reading("npx", command, reading.path)
 
 
 def names_of(program: Program) -> frozenset[str]:
@@ -136,7 +161,7 @@ def _under_each_name(name: str, args: tuple[str, ...], path: str) -> Iterator[Re
         yield Reading(tool, args if tool == "cargo" and args[:1] == (*verb,) else (*verb, *args), path)
 
 
-def _script(interpreter: str, args: tuple[str, ...], cwd: str) -> Iterator[Reading]:
+def script_run_by(interpreter: str, args: tuple[str, ...], cwd: str) -> Iterator[Reading]:
     """`bash deploy.sh` runs deploy.sh, and `python -m pip` runs pip."""
     options = INTERPRETERS[interpreter].options
     words = enumerate(args, 1)

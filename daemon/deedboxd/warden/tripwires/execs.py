@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.host.repository import SYSTEM_PATH
+from deedboxd.policy import git_commands
 from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.scripts import is_script_or_tool
@@ -48,6 +49,9 @@ class Execs:
 
         argv = scene.memory.strings(pid, arguments)
         layers = list(self._layers(pid, called, path, argv, os.readlink(f"/proc/{pid}/cwd")))
+        if any(name.startswith("git") for name in layers[-1].names):
+            environment = scene.memory.strings(pid, call.args[3 if call.name == "execveat" else 2])
+            layers[-1] = replace(layers[-1], settings=git_commands.settings_in(environment))
         parent = scene.lineage.of(pid)
         shown = posixpath.basename(path if called.startswith("/proc/") else called)
         process = replace(
@@ -60,7 +64,10 @@ class Execs:
         judgement = scene.policy.files.judge("read", path)
         if judgement.action == "allow" and not (self.unstarted and scene.launch.own_shell):
             scratch = (lambda operand: self._is_scratch(pid, operand)) if parent.scripted else None
-            judgement = scene.policy.commands.judge(layers, scene.launch.verdict, parent.approved, scratch)
+            step = scene.is_git(parent) and git_commands.is_own_step(parent.argv, argv)
+            judgement = scene.policy.commands.judge(
+                layers, scene.launch.verdict, parent.approved, scratch, step
+            )
 
         def begin(settled: Judgement) -> None:
             approved = {settled.rule} if judgement.action == "ask" and settled.rule else set()
