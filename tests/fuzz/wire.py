@@ -21,7 +21,7 @@ from deedboxd.policy.requests import parse_request_rule, read_request
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.events import deny
 from deedboxd.tools.agents.known import sender
-from deedboxd.warden.walls.gateway.host_check import Claims, Forbidden, Malformed
+from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
 from deedboxd.warden.walls.gateway.resolver import Resolver, likely_port
 from fuzz.files import json_document
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
@@ -69,9 +69,9 @@ def client_hello():
 )
 def host_sniffing(data):
     for size in (64 * KIB, 13):
-        claims = Claims("a.test".__eq__, allow_h2c=True)
+        check = HostCheck("a.test".__eq__, allow_h2c=True)
         with suppress(Malformed, Forbidden):
-            passed = [claims.feed(data[at : at + size]) for at in range(0, len(data), size)]
+            passed = [check.feed(data[at : at + size]) for at in range(0, len(data), size)]
             assert data.startswith(b"".join(passed))
 
 

@@ -92,14 +92,14 @@ class NetworkPolicy:
             return self._soften(replace(question, action="deny", note=note, grant=grant))
         return ALLOW
 
-    def judge_claim(self, host: Host, port: int, claim: str) -> Judgement:
+    def judge_asked_host(self, host: Host, port: int, asked: str) -> Judgement:
         """The TLS server name or HTTP Host that a client sent on its connection to `host`."""
-        claimed = parse_host(split_port(claim)[0])
-        if claimed == host:
+        named = parse_host(split_port(asked)[0])
+        if named == host:
             return ALLOW
-        if isinstance(host, str) or claimed is None or self.inspects(claimed, port):
+        if isinstance(host, str) or named is None or self.inspects(named, port):
             return refusal("a connection serves one host", f"the client asked {host} for another host")
-        denial = self._restriction("deny", claimed, port) or self._restriction("ask", claimed, port)
+        denial = self._restriction("deny", named, port) or self._restriction("ask", named, port)
         return self._soften(replace(denial, action="deny")) if denial else ALLOW
 
     def judge_request(

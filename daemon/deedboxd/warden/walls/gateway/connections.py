@@ -1,7 +1,12 @@
-"""Carries the connections that leave a session.
+"""Judges and carries the TCP connections that leave a session.
 
-An allowed connect() gets a ticket, the namespace leads it to the listener here, and it is relayed to a
-connection made from the host's side. Everything past the public methods runs on one event loop.
+The socket of an allowed connect() gets a ticket: a mark (SO_MARK) with a number of its own. `routes` leads
+marked sockets to the listener here, which relays each to a connection made from the host's side.
+Everything past the public methods runs on one event loop.
+
+Trusts: that a run cannot set a mark, and `NetworkPolicy`'s judgements.
+Guarantees: a denied connect is logged and refused before anything is dialled. A ticket serves one
+connection, to the host that was judged. A session holds at most MAX_CONNECTIONS.
 """
 
 import asyncio
@@ -22,12 +27,12 @@ from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, refusal
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
-from deedboxd.warden.walls.gateway.host_check import Claims, Forbidden, Malformed
+from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
+from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
 from deedboxd.warden.walls.gateway.namespace import ROUTED, Inside, mark
 from deedboxd.warden.walls.gateway.ports import Ports, accept_on
 from deedboxd.warden.walls.gateway.queries import Queries
 from deedboxd.warden.walls.gateway.relay import both, pump, reset
-from deedboxd.warden.walls.gateway.state import Flow, Proceed, Run
 
 MAX_CONNECTIONS = 8192
 _TICKET_SECONDS = 30
@@ -35,12 +40,12 @@ _FLUSH_SECONDS = 2
 _DIAL_ERRORS = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.ETIMEDOUT, errno.EMFILE)
 
 
-class Switchboard:
+class Connections:
     def __init__(
         self,
         inside: Inside,
         queries: socket.socket,
-        runs: Mapping[str, Run],
+        runs: Mapping[str, RunNetwork],
         find_actor: Callable[[int], Actor | None],
     ) -> None:
         self._inside = inside
@@ -67,16 +72,17 @@ class Switchboard:
                 asyncio.run_coroutine_threadsafe(self._flush(run), self._loop).result(_FLUSH_SECONDS + 1)
 
     def connect(
-        self, run: Run, actor: Actor, sock: socket.socket, address: Host, port: int, proceed: Proceed
+        self, run: RunNetwork, actor: Actor, sock: socket.socket, address: Host, port: int, proceed: Proceed
     ) -> None:
+        """Judges a TCP connect() that would leave the session, by the name that the address was given for."""
         host = self.resolver.name_of(address) or address
-        judgement = (
-            run.policy.judge_host_port(port) if is_loopback(host) else run.policy.judge_host(str(host), port)
-        )
+        if is_loopback(host):
+            judgement = run.policy.judge_host_port(port)
+        else:
+            judgement = run.policy.judge_host(str(host), port)
         flow = Flow(run, actor, host, port, judgement)
-        actor.settle(
-            "connect", flow.target, flow.judgement, partial(self._soon, self._begin, flow, sock, proceed)
-        )
+        # `settle` waits for a person if the judgement is "ask", and passes the final one to `_begin`.
+        actor.settle("connect", flow.target, judgement, partial(self._soon, self._begin, flow, sock, proceed))
 
     def connect_resolver(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
         self._soon(self._spawn, self._serve_lookups(actor, sock, proceed))
@@ -101,7 +107,7 @@ class Switchboard:
                 return refusal("the gateway cannot be set up", error.strerror)
             self._is_routed = True
             for listener in listeners:
-                accept_on(self._loop, listener, self._redeem)
+                accept_on(self._loop, listener, self._take_ticket)
         return None
 
     async def _serve_lookups(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
@@ -137,7 +143,8 @@ class Switchboard:
         finally:
             del self._tickets[ticket]
 
-    def _redeem(self, client: socket.socket) -> None:
+    def _take_ticket(self, client: socket.socket) -> None:
+        """Matches an accepted connection to the connect() that was allowed. Any other is reset."""
         ticket = self._tickets.get(client.getsockopt(socket.SOL_SOCKET, socket.SO_MARK))
         if ticket and not ticket.done():
             ticket.set_result(client)
@@ -145,6 +152,7 @@ class Switchboard:
             reset(client)
 
     async def _carry(self, flow: Flow, sock: socket.socket, proceed: Proceed) -> None:
+        """The life of an allowed connection: dial, let the caller connect, relay, log and close."""
         dialing = self._loop.create_task(_dial_and_record(flow))
         try:
             # A quick failure becomes connect()'s own. A program with an event loop cannot wait long for it.
@@ -165,6 +173,7 @@ class Switchboard:
             del self._flows[flow]
             if flow.client:
                 reset(flow.client)
+            # A dial that is still under way is cancelled. One that succeeded has a socket to close.
             if not dialing.cancel() and not dialing.cancelled() and not dialing.exception():
                 dialing.result().sock.close()
 
@@ -176,9 +185,9 @@ class Switchboard:
     async def _flush(self, run: str) -> None:
         deadline = self._loop.time() + _FLUSH_SECONDS
         flows = [flow for flow in self._flows if flow.actor.run == run]
-        while self._loop.time() < deadline and any(
-            flow in self._flows and _is_draining(flow) for flow in flows
-        ):
+        while self._loop.time() < deadline:
+            if not any(_is_draining(flow) for flow in flows if flow in self._flows):
+                break
             await asyncio.sleep(0.002)
         for flow in flows:
             flow.record()
@@ -203,8 +212,10 @@ async def _exchange(flow: Flow, client: socket.socket, upstream: Upstream) -> No
         flow.received += size
 
     async def upload() -> None:
-        claims = None if is_loopback(flow.host) else Claims(flow.check_claim, allow_h2c=flow.port != 80)
-        await pump(client, upstream.sock, count_sent, claims)
+        host_check = (
+            None if is_loopback(flow.host) else HostCheck(flow.may_ask_for, allow_h2c=flow.port != 80)
+        )
+        await pump(client, upstream.sock, count_sent, host_check)
         flow.drained = True
 
     if upstream.proxy_headers is not None or flow.run.policy.inspects(flow.host, flow.port):
@@ -217,8 +228,10 @@ async def _exchange(flow: Flow, client: socket.socket, upstream: Upstream) -> No
 
 def _is_draining(flow: Flow) -> bool:
     """Whether the client has hung up, or not been met yet, and may have left bytes behind."""
-    if flow.client is None or flow.client.fileno() < 0:
-        return flow.client is None
+    if flow.client is None:
+        return True
+    if flow.client.fileno() < 0:
+        return False
     poller = select.poll()
     poller.register(flow.client, select.POLLRDHUP)
     return not flow.drained and bool(poller.poll(0))

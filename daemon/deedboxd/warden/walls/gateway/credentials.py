@@ -1,4 +1,9 @@
-"""Stand-in tokens: the sandbox holds one, and only the gateway knows the real value."""
+"""Keeps real tokens out of the sandbox: a run holds a placeholder, and the gateway swaps the two.
+
+Trusts: the caller's variables, and that `inspector` passes only the tokens that are meant for a host.
+Guarantees: no variable of the run holds the real value, and it is put only into a header that carries
+credentials. `Scrubber` is a tripwire: a server that transforms or slices an echoed token defeats it.
+"""
 
 import base64
 import hashlib
@@ -13,26 +18,27 @@ from deedboxd.policy.profile import Credential
 
 MIN_LENGTH = 8
 # Tools check these beginnings, which are no secret.
-_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})|")
+_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})")
 # A server may store or publish any other header, such as User-Agent.
 _CARRIER = re.compile(rb"authorization|[a-z-]*(?:token|api-?key|auth)", re.IGNORECASE)
 
 
-class Swap(Struct, frozen=True):
+class Token(Struct, frozen=True):
     """The two are equally long, so that swapping them keeps a Content-Length true."""
 
-    stand_in: bytes
+    placeholder: bytes
     real: bytes
 
 
 def issue(
     credentials: Sequence[Credential], caller_env: Mapping[str, str], env: dict[str, str]
-) -> dict[str, Swap]:
-    """Puts a stand-in into the environment for each credential that the caller has."""
-    swaps = {}
+) -> dict[str, Token]:
+    """Puts a placeholder into the environment for each credential that the caller has."""
+    tokens = {}
     for credential in credentials:
         name = credential.env
-        if not (real := caller_env.get(name, "").strip()):
+        real = caller_env.get(name, "").strip()
+        if not real:
             continue
         if len(real) < MIN_LENGTH or not (real.isascii() and real.isprintable()):
             raise Refusal(
@@ -40,19 +46,23 @@ def issue(
                 f"at least {MIN_LENGTH} printable ASCII characters on one line"
             )
         # The same in every session, so one that a tool has saved keeps working.
-        prefix = _PREFIX.findall(real)[0]
-        stand_in = (prefix + hashlib.shake_128(name.encode()).hexdigest(len(real)))[: len(real)]
-        env.update({key: value.replace(real, stand_in) for key, value in env.items()} | {name: stand_in})
-        swaps[name] = Swap(stand_in.encode(), real.encode())
+        known = _PREFIX.match(real)
+        prefix = known[0] if known else ""
+        placeholder = (prefix + hashlib.shake_128(name.encode()).hexdigest(len(real)))[: len(real)]
+        env.update(
+            {key: value.replace(real, placeholder) for key, value in env.items()} | {name: placeholder}
+        )
+        tokens[name] = Token(placeholder.encode(), real.encode())
         _offer_to_git(credential, env)
-    return swaps
+    return tokens
 
 
 def _offer_to_git(credential: Credential, env: dict[str, str]) -> None:
+    """Sets a credential helper through git's variables, which gives the placeholder as the password."""
     if not credential.env.isidentifier():
         return
     helper = f'!f() {{ echo username=x-access-token; echo "password=${credential.env}"; }}; f'
-    count = int(text) if (text := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
     for endpoint in map(parse_endpoint, credential.hosts):
         if isinstance(endpoint.host, str):
             site = host_port(endpoint.host, endpoint.ports[0]) if endpoint.ports else endpoint.host
@@ -64,41 +74,39 @@ def _offer_to_git(credential: Credential, env: dict[str, str]) -> None:
             env["GIT_CONFIG_COUNT"] = str(count)
 
 
-def swap_in(name: bytes, value: bytes, swaps: Iterable[Swap]) -> bytes:
-    """A request header's value, with real tokens for stand-ins."""
+def swap_in(name: bytes, value: bytes, tokens: Iterable[Token]) -> bytes:
+    """A request header's value, with real tokens for placeholders."""
     if not _CARRIER.fullmatch(name):
         return value
     scheme, _, encoded = value.partition(b" ")
     if scheme.lower() != b"basic":
-        return _replace(value, swaps)
+        return _replace(value, tokens)
     try:
         login = base64.b64decode(encoded.strip(), validate=True)
     except ValueError:
         return value
-    swapped = _replace(login, swaps)
+    swapped = _replace(login, tokens)
     return value if swapped == login else scheme + b" " + base64.b64encode(swapped)
 
 
-def _replace(text: bytes, swaps: Iterable[Swap]) -> bytes:
-    for swap in swaps:
-        text = text.replace(swap.stand_in, swap.real)
+def _replace(text: bytes, tokens: Iterable[Token]) -> bytes:
+    for token in tokens:
+        text = text.replace(token.placeholder, token.real)
     return text
 
 
 class Scrubber:
     """Takes real tokens, plain or within base64, out of a stream that may split them anywhere."""
 
-    def __init__(self, swaps: Iterable[Swap]) -> None:
-        self._pairs = [
-            pair
-            for swap in swaps
-            for pair in zip(_spellings(swap.real), _spellings(swap.stand_in), strict=True)
-        ]
+    def __init__(self, tokens: Iterable[Token]) -> None:
+        self._pairs: list[tuple[bytes, bytes]] = []
+        for token in tokens:
+            self._pairs += zip(_spellings(token.real), _spellings(token.placeholder), strict=True)
         self._held = b""
 
     def whole(self, text: bytes) -> bytes:
-        for real, stand_in in self._pairs:
-            text = text.replace(real, stand_in)
+        for real, placeholder in self._pairs:
+            text = text.replace(real, placeholder)
         return text
 
     def feed(self, data: bytes) -> bytes:
@@ -106,6 +114,7 @@ class Scrubber:
         text = self.whole(self._held + data)
         cut = len(text)
         for real, _ in self._pairs:
+            # The earliest place from which the rest of the text is the beginning of this token.
             at = text.find(real[:1], max(0, len(text) - len(real) + 1), cut)
             while at >= 0 and not real.startswith(text[at:]):
                 at = text.find(real[:1], at + 1, cut)

@@ -1,5 +1,10 @@
-"""Asks the kernel which sockets listen, in the network namespace of the calling thread."""
+"""Asks the kernel about the sockets in the network namespace of the calling thread.
 
+Trusts: the kernel's sock_diag and /proc.
+Guarantees: it only reads, and dials nothing.
+"""
+
+import contextlib
 import os
 import socket
 import struct
@@ -43,3 +48,13 @@ def is_listening(port: int) -> bool:
             )
     except OSError:
         return False
+
+
+def udp_inode(port: int) -> int | None:
+    """The socket that is bound to a UDP port in the calling thread's namespace."""
+    for table in ("udp", "udp6"):
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/thread-self/net/{table}") as rows:
+            for fields in map(str.split, rows):
+                if fields[1].endswith(f":{port:04X}"):
+                    return int(fields[9])
+    return None

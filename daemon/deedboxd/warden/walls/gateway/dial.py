@@ -1,4 +1,10 @@
-"""The host's side of a connection: it resolves an allowed name, checks where that leads, and dials."""
+"""The host's side of a connection: it resolves an allowed name, checks where that leads, and dials.
+
+Trusts: that the flow's host and port were judged, and the proxy that the profile or the caller names. It
+does not trust DNS answers.
+Guarantees: a direct connection goes to the very address that the policy accepted for the name, with no
+second lookup. Through a proxy, the proxy looks the name up again and chooses the address.
+"""
 
 import asyncio
 import base64
@@ -13,8 +19,8 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.endpoints import WEB_PORTS, Address, is_loopback, is_public, parse_endpoint, parse_host
 from deedboxd.policy.network import refusal
-from deedboxd.warden.walls.gateway.relay import tune
-from deedboxd.warden.walls.gateway.state import Flow
+from deedboxd.warden.walls.gateway.flow import Flow
+from deedboxd.warden.walls.gateway.relay import tuned
 
 DIAL_SECONDS = 60
 _NEXT_ADDRESS_SECONDS = 0.25
@@ -66,17 +72,17 @@ async def connect_loopback(port: int, make: Callable[[int], socket.socket]) -> s
 
 
 def _permitted(flow: Flow, addresses: Sequence[Address]) -> Sequence[Address]:
+    """Those of a name's addresses that may be dialled. A literal address was judged at connect()."""
     if not isinstance(flow.host, str):
         return addresses
-    judged = [
-        (address, flow.run.policy.judge_address(flow.host, address, flow.port)) for address in addresses
-    ]
-    if allowed := [address for address, judgement in judged if judgement.action == "allow"]:
+    judged = {address: flow.run.policy.judge_address(flow.host, address, flow.port) for address in addresses}
+    allowed = [address for address in addresses if judged[address].action == "allow"]
+    if allowed:
         return allowed
-    if audited := [pair for pair in judged if pair[1].action == "audit"]:
-        flow.rejudge(audited[0][1])
-        return [address for address, _ in audited]
-    flow.rejudge(judged[0][1])
+    audited = [address for address in addresses if judged[address].action == "audit"]
+    flow.rejudge(judged[(audited or addresses)[0]])
+    if audited:
+        return audited
     raise OSError(errno.ECONNREFUSED, "the profile forbids its address")
 
 
@@ -90,7 +96,7 @@ async def _resolve(host: str | Address) -> list[Address]:
 
 async def _connect(sock: socket.socket, address: str, port: int) -> socket.socket:
     try:
-        await asyncio.get_running_loop().sock_connect(tune(sock), (address, port))
+        await asyncio.get_running_loop().sock_connect(tuned(sock), (address, port))
     except BaseException:
         sock.close()
         raise
@@ -125,6 +131,8 @@ async def _race(addresses: Sequence[Address], port: int) -> socket.socket:
 
 
 def _proxy_for(flow: Flow) -> SplitResult | None:
+    """The profile's proxy, or else the caller's, unless no_proxy exempts the host."""
+
     def setting(name: str) -> str:
         return flow.run.caller_env.get(name) or flow.run.caller_env.get(name.upper(), "")
 
@@ -152,6 +160,7 @@ def _exempts(item: str, flow: Flow) -> bool:
 
 
 async def _through(proxy: SplitResult, flow: Flow) -> Upstream:
+    """Connects to the proxy and, except for port 80, asks it for a tunnel to the flow's host."""
     loop, headers = asyncio.get_running_loop(), []
     if proxy.username:
         login = os.fsencode(f"{unquote(proxy.username)}:{unquote(proxy.password or '')}")
@@ -168,7 +177,7 @@ async def _through(proxy: SplitResult, flow: Flow) -> Upstream:
             if not (byte := await loop.sock_recv(sock, 1)):
                 break
             head += byte
-        if head[9:10] != b"2":
+        if head[9:10] != b"2":  # as in "HTTP/1.1 200"
             raise OSError(errno.ECONNREFUSED, f"it answered {head[9:12].decode('latin-1') or 'nothing'}")
     except BaseException:
         sock.close()

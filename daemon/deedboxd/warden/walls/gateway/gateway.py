@@ -1,7 +1,11 @@
-"""The only way out of a session's network namespace.
+"""Decides each connect() to an IP address. It is the only way out of a session's network namespace.
 
-The watcher hands over every connect(). One that stays inside is decided here. The first that needs more,
-or the first DNS query, starts the switchboard, so a session that stays off the network never loads it.
+`walls.connects` hands over every such call. One that stays inside is settled here. The first that needs
+more, or the first DNS query, starts `Connections`, so a session that stays off the network never starts it.
+
+Trusts: that the address is the warden's own copy, and that the actor names the caller's true run.
+Guarantees: UDP never leaves, and a run that is unknown has no network. A connect to loopback stays in the
+session unless the profile opens that port of the host. Every other one is judged by `Connections.connect`.
 """
 
 import errno
@@ -25,17 +29,15 @@ from deedboxd.policy.tls_trust import Trust
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.gateway import credentials
 from deedboxd.warden.walls.gateway.diag import is_listening
-from deedboxd.warden.walls.gateway.etc import lookup_files
+from deedboxd.warden.walls.gateway.etc_files import lookup_files
+from deedboxd.warden.walls.gateway.flow import Proceed, RunNetwork
 from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, RESOLVER, Inside, bring_up
-from deedboxd.warden.walls.gateway.state import Proceed, Run
 
 if TYPE_CHECKING:
-    from deedboxd.warden.walls.gateway.connections import Switchboard
+    from deedboxd.warden.walls.gateway.connections import Connections
 
 _TCP_CLOSE = 7
-_PROXY_VARIABLES = [
-    name for stem in ("http", "https", "all") for name in (f"{stem}_proxy", f"{stem.upper()}_PROXY")
-]
+_PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
 
 
 @cache
@@ -47,14 +49,15 @@ def preload() -> None:
 
 
 class Gateway:
+    """One for each session. `find_actor` gives the process that holds the socket with a given inode."""
+
     def __init__(self, inside: Inside, find_actor: Callable[[int], Actor | None]) -> None:
         self._inside = inside
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, RunNetwork] = {}
         self._wanted = os.eventfd(0)
-        self._started: Future[Switchboard] = Future()
-        threading.Thread(
-            target=self._serve, args=[inside(bring_up), find_actor], name="gateway", daemon=True
-        ).start()
+        self._started: Future[Connections] = Future()
+        queries = inside(bring_up)
+        threading.Thread(target=self._serve, args=[queries, find_actor], name="gateway", daemon=True).start()
 
     def prepare(
         self,
@@ -67,28 +70,29 @@ class Gateway:
         """Readies the session for a run, edits its environment, and returns files to place in its sandbox."""
         network = policy.network
         if network.host_ports or network.publish or self._started.done():
-            self._switchboard().ports.apply(network)
+            self._connections().ports.apply(network)
         # The gateway uses the caller's proxy. Programs inside could not reach it.
         for name in _PROXY_VARIABLES:
             if env.get(name) == caller_env.get(name):
                 env.pop(name, None)
-        swaps = credentials.issue(network.credentials, caller_env, env)
-        self._runs[run] = Run(policy, caller_env, swaps, trust)
+        tokens = credentials.issue(network.credentials, caller_env, env)
+        self._runs[run] = RunNetwork(policy, caller_env, tokens, trust)
         return lookup_files(policy) | (trust.install(env) if trust else {})
 
     def release(self, run: str) -> None:
         """The run's last process is gone."""
         if self._runs.pop(run, None) and self._started.done():
-            self._switchboard().release(run)
+            self._connections().release(run)
 
     def flush(self, run: str) -> None:
         """Passes on what the run's closed sockets still hold, and logs the bytes so far."""
         if self._started.done():
-            self._switchboard().flush(run)
+            self._connections().flush(run)
 
     def connect(self, actor: Actor, sock: socket.socket, address: tuple[Any, ...], proceed: Proceed) -> None:
         """Decides a connect(). Calls `proceed` once, or raises OSError."""
-        ip, port, run = parse_host(address[0]), address[1], self._runs.get(actor.run)
+        ip, port = parse_host(address[0]), address[1]
+        run = self._runs.get(actor.run)
         if run is None or not isinstance(ip, Address):
             raise OSError(errno.ENETUNREACH, "the run has no network")
         is_local = is_loopback(ip) or ip == OWN_ADDRESS
@@ -96,28 +100,28 @@ class Gateway:
         if is_stream and not _is_closed(sock):
             proceed(0)  # programs call connect() again to learn how the first call went
         elif (str(ip), port) == RESOLVER:
-            self._switchboard().connect_resolver(actor, sock, proceed)
+            self._connections().connect_resolver(actor, sock, proceed)
         elif not is_stream:
             # getaddrinfo connects to the addresses that it sorts, and QUIC falls back to TCP.
             if not is_local and port:
                 self._note_datagram(run, actor, ip, port)
             proceed(0 if is_local else errno.ENETUNREACH)
         elif is_local and run.policy.judge_host_port(port).action != "allow":
+            # It stays in the session. A ticket from an earlier connect() would lead it out.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, 0)
             proceed(0, after=partial(self._note_local, run, actor, sock, ip, port))
         else:
-            self._switchboard().connect(
-                run, actor, sock, "localhost" if ip == OWN_ADDRESS else ip, port, proceed
-            )
+            host = "localhost" if ip == OWN_ADDRESS else ip
+            self._connections().connect(run, actor, sock, host, port, proceed)
 
-    def _note_datagram(self, run: Run, actor: Actor, ip: Address, port: int) -> None:
-        host = (self._started.done() and self._switchboard().resolver.name_of(ip)) or ip
-        if (judged := run.policy.judge_host(str(host), port)).action == "deny":
-            actor.record(
-                "connect", host_port(host, port), replace(judged, grant=None, note="UDP never leaves")
-            )
+    def _note_datagram(self, run: RunNetwork, actor: Actor, ip: Address, port: int) -> None:
+        name = self._connections().resolver.name_of(ip) if self._started.done() else None
+        judgement = run.policy.judge_host(str(name or ip), port)
+        if judgement.action == "deny":
+            judgement = replace(judgement, grant=None, note="UDP never leaves")
+            actor.record("connect", host_port(name or ip, port), judgement)
 
-    def _note_local(self, run: Run, actor: Actor, sock: socket.socket, ip: Address, port: int) -> None:
+    def _note_local(self, run: RunNetwork, actor: Actor, sock: socket.socket, ip: Address, port: int) -> None:
         """A refusal is the sandbox's doing if the same call would have found a server on the host."""
         kept_from_host = (
             _is_closed(sock)
@@ -128,7 +132,8 @@ class Gateway:
         judgement = run.policy.judge_host_port(port) if kept_from_host else ALLOW
         actor.record("connect", host_port(ip, port), judgement)
 
-    def _switchboard(self) -> "Switchboard":
+    def _connections(self) -> "Connections":
+        """Wakes the gateway's thread if it still sleeps, and waits until it serves."""
         if not self._started.done():
             os.eventfd_write(self._wanted, 1)
         return self._started.result()
@@ -139,11 +144,11 @@ class Gateway:
         for source in (queries, self._wanted):
             poll.register(source, select.POLLIN)
         poll.poll()
-        from deedboxd.warden.walls.gateway.connections import Switchboard
+        from deedboxd.warden.walls.gateway.connections import Connections
 
-        switchboard = Switchboard(self._inside, queries, self._runs, find_actor)
-        self._started.set_result(switchboard)
-        switchboard.serve()
+        connections = Connections(self._inside, queries, self._runs, find_actor)
+        self._started.set_result(connections)
+        connections.serve()
 
 
 def _is_closed(sock: socket.socket) -> bool:

@@ -1,7 +1,9 @@
-"""Reads each request to a host that has request rules or credentials.
+"""Reads each request to a host that has request rules or credentials, or that goes to a proxy in clear.
 
-The server only ever sees requests that were parsed, judged and written out anew, so none can be
-smuggled inside another. Upgrades never pass, since what follows one could not be judged.
+Trusts: h11, OpenSSL, the run's own certificate authority, and the roots by which it verifies the server.
+Guarantees: the server sees only requests that were parsed, judged and written out anew, so none can be
+smuggled inside another. Upgrades never pass, since what follows one could not be judged. A real token goes
+only to its credential's hosts, and never in clear text to a public address.
 """
 
 import asyncio
@@ -22,10 +24,10 @@ from deedboxd.policy.network import refusal
 from deedboxd.policy.requests import read_request
 from deedboxd.warden.walls.gateway.credentials import Scrubber, swap_in
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
+from deedboxd.warden.walls.gateway.flow import Flow
 from deedboxd.warden.walls.gateway.host_check import TLS_HANDSHAKE, Forbidden, Malformed, hosts_of
-from deedboxd.warden.walls.gateway.peer import Peer
+from deedboxd.warden.walls.gateway.http_peer import HttpPeer
 from deedboxd.warden.walls.gateway.relay import ready
-from deedboxd.warden.walls.gateway.state import Flow
 
 MAX_GRAPHQL_BYTES = 256 << 10
 _DISCARD_SECONDS = 2
@@ -42,10 +44,10 @@ Headers = list[tuple[bytes, bytes]]
 class Inspector:
     def __init__(self, flow: Flow, client: socket.socket, upstream: Upstream) -> None:
         self._flow, self._policy, self._upstream = flow, flow.run.policy, upstream
-        self._client, self._server = Peer(client, h11.SERVER), Peer(upstream.sock, h11.CLIENT)
+        self._client, self._server = HttpPeer(client, h11.SERVER), HttpPeer(upstream.sock, h11.CLIENT)
         self._tls: ssl.SSLContext | None = None
         names = [credential.env for credential in self._policy.credentials(flow.host, flow.port)]
-        self._swaps = [swap for name, swap in flow.run.swaps.items() if name in names]
+        self._tokens = [token for name, token in flow.run.tokens.items() if name in names]
 
     async def serve(self) -> None:
         try:
@@ -80,6 +82,7 @@ class Inspector:
             await asyncio.gather(client, server, return_exceptions=True)
 
     async def _greet(self) -> object:
+        """Answers a TLS hello in the host's name, if one comes, and returns the first HTTP event."""
         flow, trust = self._flow, self._flow.run.trust
         await ready(self._client.sock)
         if trust and self._client.sock.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
@@ -92,20 +95,21 @@ class Inspector:
                 await self._client.start_tls(context)
             finally:
                 name = getattr(self._client.tls, "asked_for", None)
-                if name and not flow.check_claim(name):
+                if name and not flow.may_ask_for(name):
                     raise Forbidden
         return await self._client.receive()
 
     async def _handle(self, request: h11.Request) -> None:
+        """Judges one request, and then refuses it, or sends it on and brings back the response."""
         flow = self._flow
-        if not all(map(flow.check_claim, hosts_of(request))):
+        if not all(map(flow.may_ask_for, hosts_of(request))):
             raise Forbidden
         method, target = request.method.decode(), request.target.decode("latin-1")
         if self._client.http.they_are_waiting_for_100_continue:
             await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
         judgement, body = await self._judge(request, method, target)
         headers = self._headers_for(request)
-        swapped = [(name, swap_in(name, value, self._swaps)) for name, value in headers]
+        swapped = [(name, swap_in(name, value, self._tokens)) for name, value in headers]
         if swapped != headers and not self._tls and not self._upstream.is_private:
             judgement = refusal("a credential is never sent to a public host in clear text")
         # The query is left out, since it often holds a signature.
@@ -116,19 +120,16 @@ class Inspector:
         try:
             await self._open_server()
         except OSError as error:
-            cause = (
-                error.verify_message if isinstance(error, ssl.SSLCertVerificationError) else error.strerror
-            )
+            cause = getattr(error, "verify_message", error.strerror)  # a bad certificate has the former
             flow.actor.record("http", what, replace(judgement, note=f"it failed: {cause}"))
             return await self._refuse(502, f"cannot reach {flow.target} safely: {cause}")
         flow.actor.record("http", what, judgement)
         if self._upstream.proxy_headers is not None and not self._tls:
             target, swapped = f"http://{flow.target}{target}", swapped + self._upstream.proxy_headers
+        outgoing = h11.Request(method=method, target=target.encode("latin-1"), headers=swapped)
         # A server may answer, and stop reading, before the whole body is sent.
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            await self._upload(
-                h11.Request(method=method, target=target.encode("latin-1"), headers=swapped), body
-            )
+            await self._upload(outgoing, body)
         try:
             return await self._download()
         except (h11.RemoteProtocolError, zlib.error) as error:
@@ -148,9 +149,10 @@ class Inspector:
             return refusal("the request is ambiguous", str(error)), b""
         operations = None
         if self._policy.needs_body(host, port, reading):
-            while len(body) <= MAX_GRAPHQL_BYTES and isinstance(
-                event := await self._client.receive(), h11.Data
-            ):
+            while len(body) <= MAX_GRAPHQL_BYTES:
+                event = await self._client.receive()
+                if not isinstance(event, h11.Data):
+                    break
                 body += event.data
             types = [value for name, value in request.headers if name == b"content-type"]
             if len(body) <= MAX_GRAPHQL_BYTES and not reading.query and b"content-encoding" not in headers:
@@ -160,14 +162,12 @@ class Inspector:
     def _headers_for(self, request: h11.Request) -> Headers:
         site = host_port(self._flow.host, self._flow.port).removesuffix(":443" if self._tls else ":80")
         dropped, added = _DROPPED, []
-        if self._swaps:
+        if self._tokens:
             # An echoed token can be found only in an encoding that the gateway reads.
             given = dict(request.headers)
             gzip = b"gzip" in given.get(b"accept-encoding", b"") and b"range" not in given
-            dropped, added = (
-                dropped | {b"accept-encoding"},
-                [(b"Accept-Encoding", b"gzip" if gzip else b"identity")],
-            )
+            dropped |= {b"accept-encoding"}
+            added = [(b"Accept-Encoding", b"gzip" if gzip else b"identity")]
         kept = [
             pair for pair in request.headers.raw_items() if pair[0].lower().replace(b"_", b"-") not in dropped
         ]
@@ -180,7 +180,7 @@ class Inspector:
         if self._server.http.our_state is not h11.IDLE:
             self._server.sock.close()
             was_private, self._upstream = self._upstream.is_private, await dial(self._flow)
-            self._server = Peer(self._upstream.sock, h11.CLIENT)
+            self._server = HttpPeer(self._upstream.sock, h11.CLIENT)
             if was_private and not self._upstream.is_private:
                 raise OSError(0, "its address is no longer a private one")
         if self._tls:
@@ -196,15 +196,16 @@ class Inspector:
         await self._server.send(h11.EndOfMessage())
 
     async def _download(self) -> None:
+        """Passes the response to the client, with any echoed token turned back into its placeholder."""
         while not isinstance(response := await self._server.receive(), h11.Response):
             if not isinstance(response, h11.InformationalResponse):
                 raise ConnectionAbortedError
-        scrubber, inflater, dropped = Scrubber(self._swaps), None, {b"alt-svc"}
+        scrubber, inflater, dropped = Scrubber(self._tokens), None, {b"alt-svc"}
         encodings = [value.lower() for name, value in response.headers if name == b"content-encoding"]
-        if self._swaps and encodings == [b"gzip"]:
+        if self._tokens and encodings == [b"gzip"]:
             inflater = zlib.decompressobj(wbits=31)
             dropped |= {b"content-encoding", b"content-length"}
-        elif self._swaps and set(encodings) - {b"identity"}:
+        elif self._tokens and set(encodings) - {b"identity"}:
             return await self._refuse(502, "the response's encoding could hide a credential")
         headers = [
             (scrubber.whole(name), scrubber.whole(value))

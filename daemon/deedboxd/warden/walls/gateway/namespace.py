@@ -1,6 +1,9 @@
-"""The session's network namespace, which has no device but loopback."""
+"""Sets up the session's network namespace, which has no device but loopback, and marks its sockets.
 
-import contextlib
+Trusts: that `Inside` runs work in that namespace, with the capabilities that runs lack.
+Guarantees: it adds no device and no route that leads out. No mark is 0, and none repeats within a billion.
+"""
+
 import errno
 import fcntl
 import itertools
@@ -12,7 +15,8 @@ from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 
-STAND_INS = IPv4Network("198.18.0.0/15")
+# The resolver gives each allowed name an address from this range, which is reserved for benchmarks.
+NAME_ADDRESSES = IPv4Network("198.18.0.0/15")
 # Without an address besides 127.0.0.1, getaddrinfo(AI_ADDRCONFIG) concludes that there is no network.
 OWN_ADDRESS = IPv4Address("198.18.0.1")
 RESOLVER = ("127.0.0.1", 53)
@@ -72,13 +76,3 @@ def listen_on_loopback(port: int) -> list[socket.socket]:
     for listener in listeners:
         listener.setblocking(False)
     return listeners
-
-
-def udp_inode(port: int) -> int | None:
-    """The socket that is bound to a UDP port in the calling thread's namespace."""
-    for table in ("udp", "udp6"):
-        with contextlib.suppress(FileNotFoundError), open(f"/proc/thread-self/net/{table}") as rows:
-            for fields in map(str.split, rows):
-                if fields[1].endswith(f":{port:04X}"):
-                    return int(fields[9])
-    return None

@@ -1,4 +1,9 @@
-"""Loopback ports that cross the sandbox's edge: `host_ports` inwards, and `publish` outwards."""
+"""Loopback ports that cross the sandbox's edge: `host_ports` inwards, and `publish` outwards.
+
+Trusts: the profile's two lists. Any process on the host may connect to a published port.
+Guarantees: it listens on loopback alone, and only on listed ports. If one cannot be had, the run is
+refused.
+"""
 
 import asyncio
 import errno
@@ -13,15 +18,17 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.profile import Network
 from deedboxd.warden.walls.gateway.dial import connect_loopback
 from deedboxd.warden.walls.gateway.namespace import Inside, listen_on_loopback
-from deedboxd.warden.walls.gateway.relay import both, pump, reset, tune
+from deedboxd.warden.walls.gateway.relay import both, pump, reset, tuned
 
 
 def accept_on(
     loop: asyncio.AbstractEventLoop, listener: socket.socket, take: Callable[[socket.socket], None]
 ) -> None:
+    """Gives each new connection to `take`. It pauses while descriptors or memory are short."""
+
     def accept() -> None:
         try:
-            take(tune(listener.accept()[0]))
+            take(tuned(listener.accept()[0]))
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
                 loop.remove_reader(listener)
@@ -45,9 +52,8 @@ class Ports:
         self._lock = threading.Lock()
 
     def apply(self, network: Network) -> None:
-        inward, outward = (
-            {int(entry.value) for entry in side} for side in (network.host_ports, network.publish)
-        )
+        inward = {int(entry.value) for entry in network.host_ports}
+        outward = {int(entry.value) for entry in network.publish}
         if shared := inward & outward:
             raise Refusal(f"port {min(shared)} is in both network.host_ports and network.publish; keep one")
         wanted = {("host_ports", port) for port in inward} | {("publish", port) for port in outward}
@@ -88,10 +94,11 @@ class Ports:
         self._spawn(self._bring_in(port, visitor))
 
     async def _bring_in(self, port: int, visitor: socket.socket) -> None:
+        def socket_inside(family: int) -> socket.socket:
+            return self._inside(partial(socket.socket, family))
+
         try:
-            with await connect_loopback(
-                port, lambda family: self._inside(partial(socket.socket, family))
-            ) as server:
+            with await connect_loopback(port, socket_inside) as server:
                 await both(pump(visitor, server, lambda _: None), pump(server, visitor, lambda _: None))
             visitor.close()
         except OSError:

@@ -1,4 +1,9 @@
-"""Takes DNS queries to the resolver, over UDP and TCP, each with the process that sent it."""
+"""Takes DNS queries to the resolver, over UDP and TCP, each with the process that sent it.
+
+Trusts: the mark that the kernel reports with a packet. It does not trust the packet.
+Guarantees: no query is forwarded, and the memory and searches spent on finding senders are bounded. A
+query whose sender cannot be found is answered but not logged.
+"""
 
 import asyncio
 import contextlib
@@ -8,9 +13,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.gateway.namespace import Inside, mark, udp_inode
+from deedboxd.warden.walls.gateway.diag import udp_inode
+from deedboxd.warden.walls.gateway.flow import RunNetwork
+from deedboxd.warden.walls.gateway.namespace import Inside, mark
 from deedboxd.warden.walls.gateway.resolver import MAX_QUERY_BYTES, Resolver
-from deedboxd.warden.walls.gateway.state import Run
 
 _MAX_ASKERS = 4096
 _MAX_SEARCHES = 64
@@ -22,7 +28,7 @@ class Queries:
         loop: asyncio.AbstractEventLoop,
         inside: Inside,
         sock: socket.socket,
-        runs: Mapping[str, Run],
+        runs: Mapping[str, RunNetwork],
         find_actor: Callable[[int], Actor | None],
     ) -> None:
         self.resolver = Resolver()
@@ -41,9 +47,11 @@ class Queries:
     async def serve_stream(self, actor: Actor, client: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=client)
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
-            while reply := self._answer(
-                await reader.readexactly(int.from_bytes(await reader.readexactly(2))), actor
-            ):
+            while True:
+                size = int.from_bytes(await reader.readexactly(2))
+                reply = self._answer(await reader.readexactly(size), actor)
+                if not reply:
+                    return
                 writer.write(len(reply).to_bytes(2) + reply)
                 await writer.drain()
                 await asyncio.sleep(0)
@@ -51,6 +59,7 @@ class Queries:
     def _read(self) -> None:
         with contextlib.suppress(OSError):
             packet, notes, _, sender = self._sock.recvmsg(MAX_QUERY_BYTES, socket.CMSG_SPACE(4))
+            # The one note is the sending socket's mark (SO_RCVMARK), which `expect` gave it.
             actor = self._askers.get(int.from_bytes(notes[0][2], sys.byteorder)) if notes else None
             if actor or self._searches >= _MAX_SEARCHES:
                 self._reply(packet, sender, actor)
@@ -60,7 +69,7 @@ class Queries:
                 search.add_done_callback(partial(self._found, packet, sender))
 
     def _search(self, port: int) -> Actor | None:
-        """A query sent with sendto() passed no watcher, so its sender must be searched for."""
+        """A query sent with sendto() made no connect(), so its sender must be searched for."""
         inode = self._inside(partial(udp_inode, port))
         return self._find_actor(inode) if inode else None
 

@@ -1,4 +1,9 @@
-"""Carries bytes between two sockets, inside the kernel wherever they need not be read."""
+"""Carries bytes between two sockets, inside the kernel wherever they need not be read.
+
+Trusts: that its caller may join the two sockets.
+Guarantees: while a `HostCheck` is at work, only bytes that it gave back are passed on. A slow reader holds
+back its own connection alone.
+"""
 
 import asyncio
 import contextlib
@@ -9,7 +14,7 @@ import struct
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from deedboxd.warden.walls.gateway.host_check import Claims
+from deedboxd.warden.walls.gateway.host_check import HostCheck
 
 _PIPE_BYTES = 1 << 20
 # A pipe is borrowed only while it holds bytes, so an idle connection costs none.
@@ -28,16 +33,20 @@ async def ready(sock: socket.socket, *, to_write: bool = False) -> None:
 
 
 async def pump(
-    source: socket.socket, sink: socket.socket, count: Callable[[int], None], claims: Claims | None = None
+    source: socket.socket,
+    sink: socket.socket,
+    count: Callable[[int], None],
+    host_check: HostCheck | None = None,
 ) -> None:
     """Copies one direction to its end, and passes the end on."""
     loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(0)  # other connections get a turn
         try:
-            if claims and not claims.done:
-                size = len(data := source.recv(1 << 16))
-                count(len(passed := claims.feed(data)))
+            if host_check and not host_check.done:
+                data = source.recv(1 << 16)
+                size, passed = len(data), host_check.feed(data)
+                count(len(passed))
                 await loop.sock_sendall(sink, passed)
             else:
                 size = await _splice(source, sink, count)
@@ -73,7 +82,7 @@ def reset(sock: socket.socket) -> None:
     sock.close()
 
 
-def tune(sock: socket.socket) -> socket.socket:
+def tuned(sock: socket.socket) -> socket.socket:
     sock.setblocking(False)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -81,6 +90,7 @@ def tune(sock: socket.socket) -> socket.socket:
 
 
 async def _splice(source: socket.socket, sink: socket.socket, count: Callable[[int], None]) -> int:
+    """Moves what has arrived, through a pipe, and returns its size. 0 is the end of the stream."""
     pipe, left = _spare_pipes.pop() if _spare_pipes else _new_pipe(), 0
     try:
         size = left = os.splice(source.fileno(), pipe[1], _PIPE_BYTES, flags=os.SPLICE_F_NONBLOCK)

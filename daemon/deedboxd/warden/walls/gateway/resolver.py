@@ -1,4 +1,11 @@
-"""The resolver inside the sandbox. It asks nobody: an allowed name gets a stand-in address."""
+"""The resolver inside the sandbox. It asks nobody, and gives an allowed name a made-up address.
+
+A later connect() to that address tells the gateway which name was meant (`name_of`).
+
+Trusts: dnspython's parser, on one question of bounded size, and the policy.
+Guarantees: no data leaves in a lookup, and a denied name does not exist. An answer opens nothing by
+itself, since the connect() is judged again.
+"""
 
 import re
 import socket
@@ -17,7 +24,7 @@ from deedboxd.policy.endpoints import is_loopback, parse_host
 from deedboxd.policy.judgement import ALLOW
 from deedboxd.policy.network import Host, NetworkPolicy, refusal
 from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, STAND_INS
+from deedboxd.warden.walls.gateway.namespace import NAME_ADDRESSES, OWN_ADDRESS
 
 MAX_QUERY_BYTES = 1232
 _LOOPBACK = {dns.rdatatype.A: "127.0.0.1", dns.rdatatype.AAAA: "::1"}
@@ -61,6 +68,7 @@ class Resolver:
     def _look_up(
         self, text: str, kind: dns.rdatatype.RdataType, policy: NetworkPolicy | None, actor: Actor | None
     ) -> list[str] | None:
+        """The values of the records, or None for "no such name". It logs the lookup."""
         name = parse_host(text)
         if not isinstance(name, str):
             if actor and self._is_new(actor, text):
@@ -83,11 +91,12 @@ class Resolver:
                 actor.record("dns", name, judgement if judgement.action in ("deny", "audit") else ALLOW)
         if judgement.action == "deny":
             return None
-        return [str(self._stand_in(name))] if kind == dns.rdatatype.A else []
+        return [str(self._address_for(name))] if kind == dns.rdatatype.A else []
 
-    def _stand_in(self, name: str) -> IPv4Address:
+    def _address_for(self, name: str) -> IPv4Address:
+        """The name's own address in this session. When the range is used up, the oldest is given again."""
         if name not in self._addresses:
-            if len(self._addresses) < STAND_INS.num_addresses - 3:
+            if len(self._addresses) < NAME_ADDRESSES.num_addresses - 3:
                 address = OWN_ADDRESS + 1 + len(self._addresses)
             else:
                 address = self._addresses.pop(next(iter(self._addresses)))

@@ -1,7 +1,9 @@
 """Gives marked sockets a route to every address, and leads that route to the gateway's listener.
 
-Setting a mark takes a capability that runs lack, so a mark is a ticket. Until this is set up, nothing
-has a route at all.
+Trusts: the kernel's routing rules and nftables, and that runs lack the capability to set a mark or to
+change either.
+Guarantees: the route ends on the namespace's own loopback. A socket with no mark has no route at all, and
+nor has any socket if this cannot be set up.
 """
 
 import errno

@@ -1,4 +1,8 @@
-"""One side of an inspected connection: HTTP/1.1 over a socket, with or without TLS."""
+"""One side of an inspected connection: HTTP/1.1 over a socket, with or without TLS.
+
+Trusts: the TLS context that it is given, which says how the other end is verified.
+Guarantees: only what h11 parsed comes in, and only what h11 wrote goes out. It decides nothing.
+"""
 
 import asyncio
 import contextlib
@@ -7,19 +11,19 @@ import ssl
 
 import h11
 
-from deedboxd.warden.walls.gateway.framing import Connection
+from deedboxd.warden.walls.gateway.host_check import HttpParser
 from deedboxd.warden.walls.gateway.relay import ready
 
 _READ_BYTES = 1 << 18
 _RECORD_BYTES = 1 << 14
 
 
-class Peer:
+class HttpPeer:
     """TLS works on buffers here, since a system call for each record would halve the speed."""
 
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.sock = sock
-        self.http = Connection(role)
+        self.http = HttpParser(role)
         self.tls: ssl.SSLObject | None = None
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
 

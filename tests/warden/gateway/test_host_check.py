@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.warden.walls.gateway.host_check import Claims, Forbidden, Malformed
+from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
 
 
 def hello(name):
@@ -21,8 +21,8 @@ def requests(name):
 
 
 def feed(data, size):
-    claims = Claims("a.test".__eq__, allow_h2c=False)
-    return b"".join(claims.feed(data[at : at + size]) for at in range(0, len(data), size))
+    check = HostCheck("a.test".__eq__, allow_h2c=False)
+    return b"".join(check.feed(data[at : at + size]) for at in range(0, len(data), size))
 
 
 @pytest.mark.parametrize("size", [1, 7, 9999])

@@ -1,4 +1,9 @@
-"""The files that send the sandbox's lookups to its own resolver."""
+"""The sandbox's resolv.conf, hosts and nsswitch.conf, which send its lookups to the session's resolver.
+
+Trusts: the host's own copies of these files.
+Guarantees: nothing that a wall needs. A program that ignores them finds no other resolver, since the
+namespace has no route out.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""What the gateway keeps for a run and for a connection."""
+"""What the gateway keeps for a run (`RunNetwork`) and for one connection (`Flow`).
+
+Trusts: the policy, and the actor that logs for it.
+Guarantees: a connection is logged once for each judgement, and each byte is counted once. Neither the
+caller's variables nor a real token shows in a repr.
+"""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -10,7 +15,7 @@ from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.gateway.credentials import Swap
+from deedboxd.warden.walls.gateway.credentials import Token
 
 
 class Proceed(Protocol):
@@ -19,11 +24,14 @@ class Proceed(Protocol):
 
 
 @dataclass(slots=True)
-class Run:
+class RunNetwork:
+    """One run's network policy, and the secrets that the gateway holds for it."""
+
     policy: NetworkPolicy
     caller_env: Mapping[str, str] = field(repr=False)
-    # By the variable's name.
-    swaps: dict[str, Swap] = field(default_factory=dict, repr=False)
+    # The credentials, by the name of their variable.
+    tokens: dict[str, Token] = field(default_factory=dict, repr=False)
+    # The authority that signs for inspected hosts.
     trust: Trust | None = None
 
 
@@ -31,7 +39,7 @@ class Run:
 class Flow:
     """One connection out of the sandbox."""
 
-    run: Run
+    run: RunNetwork
     actor: Actor
     host: Host
     port: int
@@ -61,13 +69,10 @@ class Flow:
         """What dialling found is logged, even if an earlier dial of this connection was."""
         self.judgement, self.recorded = judgement, False
 
-    def check_claim(self, claim: str) -> bool:
+    def may_ask_for(self, asked: str) -> bool:
         """Whether the client may ask this connection for that host. Logs it if it is forbidden."""
-        judgement = self.run.policy.judge_claim(self.host, self.port, claim)
+        judgement = self.run.policy.judge_asked_host(self.host, self.port, asked)
         if judgement.action != "allow":
-            self.actor.record("connect", claimed_target(claim, self.port), judgement)
+            port = "" if asked.endswith(f":{self.port}") else f":{self.port}"
+            self.actor.record("connect", asked[:255] + port, judgement)
         return judgement.action != "deny"
-
-
-def claimed_target(claim: str, port: int) -> str:
-    return claim[:255] if claim.endswith(f":{port}") else f"{claim[:255]}:{port}"
