@@ -53,7 +53,7 @@ _PLAIN_NAME = re.compile(
 _SWITCH = re.compile(r"[01]?|true|false|yes|no|on|off|none|null", re.IGNORECASE)
 _SMALL_NUMBER = re.compile(r"\d{1,6}")
 # A word, a number or a short mix such as `x64`. Random text has longer runs of mixed characters.
-_WORD = re.compile(r"[A-Z]?[a-z]{0,16}([A-Z][a-z]{2,16}){0,3}|[A-Z]{1,16}|\d{1,8}|[A-Za-z0-9]{1,4}")
+_WORD = re.compile(r"[A-Z]?[a-z]{0,16}([A-Z][a-z]{2,16}){0,3}(Id|At)?|[A-Z]{1,16}|\d{1,8}|[A-Za-z0-9]{1,4}")
 _LONGEST_DOUBTFUL = 12
 
 
