@@ -25,6 +25,7 @@ COMMANDS = {
     "session": "list or end sessions",
     "daemon": "start, stop, inspect or install the daemon",
     "doctor": "check that this machine can run the sandbox",
+    "completion": "print a completion script for bash or zsh",
 }
 _PER_COMMAND = ("run", "hook")
 _EXIT_USAGE = 2

@@ -6,6 +6,7 @@ import os
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import rules_pb2, rules_pb2_grpc
+from deedbox.cli.options import add_copilot_rules, parse_with_command
 from deedbox.connection import caller_context, connect
 
 _WITHOUT_A_RULE = {
@@ -27,17 +28,8 @@ def main(argv: list[str]) -> int:
         help="claude, codex, gemini, copilot, cursor or antigravity (default: the strictest of those found)",
     )
     parser.add_argument("--json", action="store_true", help="print verdict, rule and source as JSON")
-    for action in ("deny", "allow"):
-        parser.add_argument(
-            f"--{action}-tool",
-            action="append",
-            default=[],
-            metavar="RULE",
-            help=f"one of Copilot's {action} rules (may be repeated)",
-        )
-    options, extra = parser.parse_known_args(argv)
-    if extra:
-        parser.error(f"unrecognized arguments: {printable(' '.join(extra))}. Put a whole command in quotes")
+    add_copilot_rules(parser)
+    options = parse_with_command(parser, argv)
     context = caller_context(None, options.agent, options.deny_tool, options.allow_tool)
     request = rules_pb2.CheckTextRequest(context=context, text=os.fsencode(options.text))
     with connect() as channel:

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
 from deedbox.cli.command_files import MAX_LINE_CHARS, as_bytes, read_commands
 from deedbox.cli.compare_view import CompareView
 from deedbox.cli.log import deed_fields, wants_colour
+from deedbox.cli.options import add_copilot_rules
 from deedbox.connection import caller_context, connect
-from deedbox.errors import DeedboxError
 
 # Between lines of progress, where stderr is no terminal.
 _PROGRESS_SECONDS = 5
@@ -89,14 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         help="for each command of FILE (default: 30)",
     )
     add("-p", "--profile", help="a built-in profile's name, or a path")
-    for action in ("deny", "allow"):
-        add(
-            f"--{action}-tool",
-            action="append",
-            default=[],
-            metavar="RULE",
-            help=f"one of Copilot's {action} rules; may be repeated",
-        )
+    add_copilot_rules(parser)
     return parser
 
 

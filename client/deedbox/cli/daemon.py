@@ -39,12 +39,10 @@ def main(argv: list[str]) -> int:
         return int(arguments.action(Folders()))
     if arguments.print:
         print(systemd_units.render(arguments.print), end="")
+    elif arguments.system:
+        print(systemd_units.install_system(arguments.system))
     else:
-        print(
-            systemd_units.install_system(arguments.system)
-            if arguments.system
-            else systemd_units.install_user()
-        )
+        print(systemd_units.install_user())
     return 0
 
 

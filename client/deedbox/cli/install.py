@@ -3,6 +3,7 @@
 import argparse
 
 from deedbox.api.v1 import agents_pb2, agents_pb2_grpc
+from deedbox.cli.options import add_copilot_rules
 from deedbox.connection import caller_context, connect
 
 AGENTS = ("claude", "codex", "gemini", "copilot", "cursor", "antigravity")
@@ -22,14 +23,7 @@ def main(argv: list[str]) -> int:
         help="skip the agent's prompt for a sandboxed command that no ask or deny rule matches; "
         "with session, Claude Code also remembers the command for the conversation",
     )
-    for kind in ("deny", "allow"):
-        parser.add_argument(
-            f"--{kind}-tool",
-            action="append",
-            default=[],
-            metavar="RULE",
-            help=f"one of Copilot's {kind} rules, such as 'shell(git push)' (may be repeated)",
-        )
+    add_copilot_rules(parser)
     arguments = parser.parse_args(argv)
     request = agents_pb2.InstallRequest(
         context=caller_context(None, arguments.agent, arguments.deny_tool, arguments.allow_tool),
@@ -58,10 +52,7 @@ def show(changes: agents_pb2.SettingsChanges, arguments: argparse.Namespace, don
     if not changes.diff:
         print(f"{same} {subject}. Nothing changed.")
     else:
-        print(
-            changes.diff,
-            "Nothing changed: this was a dry run." if arguments.dry_run else f"{done} {subject}.",
-            sep="\n\n",
-        )
+        print(changes.diff, end="\n\n")
+        print("Nothing changed: this was a dry run." if arguments.dry_run else f"{done} {subject}.")
     for note in changes.notes:
         print("-", note)

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
+from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import log_pb2, log_pb2_grpc
 from deedbox.cli.log import add_selectors, selected_runs
 from deedbox.connection import caller_context, connect
-from deedbox.errors import DeedboxError
 
 _FORMATS = {".txt": "text", ".md": "markdown", ".json": "json", ".html": "html"}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

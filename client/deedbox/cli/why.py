@@ -7,6 +7,7 @@ import shlex
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import why_pb2, why_pb2_grpc
+from deedbox.cli.options import parse_with_command
 from deedbox.connection import caller_context, connect
 
 _FIELDS = ("kind", "target", "decision", "rule", "source", "grant", "note")
@@ -25,9 +26,7 @@ def main(argv: list[str]) -> int:
     for kind in ("path", "host", "command"):
         kinds.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, help=f"it is a {kind}")
     parser.add_argument("subject", nargs="*", metavar="SUBJECT", help="quote a command that has options")
-    options, extra = parser.parse_known_args(argv)
-    if extra:
-        parser.error(f"unrecognized arguments: {printable(' '.join(extra))}. Put a whole command in quotes")
+    options = parse_with_command(parser, argv)
     words = options.subject
     request = why_pb2.WhyRequest(
         context=caller_context(options.profile, options.agent),
