@@ -119,6 +119,7 @@ MEANINGS = [
     ("uv run *", "uv run x", "x; uv sync"),
     ("npx -y *", "npx -y x", "x; npx x"),
     ("uv run ! uv run pytest", "uv run x", "uv run pytest"),
+    ("pytest ! uv run pytest", "pytest", "uv run pytest"),
     ("rm -rf / $", "rm -v -rf /; rm -rf --no-preserve-root /; rm -rf x /", "rm -rf /tmp; rm -r /"),
     ("git push $", "git push -q; git push --verbose", "git push origin; git push --dry-run"),
     ("git push -f", "git send-pack --force u m; git -c remote.o.push=+m push; git push --mirror", "git push"),

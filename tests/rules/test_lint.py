@@ -97,3 +97,16 @@ def test_the_other_dialects_have_faults_of_their_own(box):
         "rule.priority",
         "shell(gh pr merge:*)",
     }
+
+
+def test_each_session_hears_once_of_what_has_no_effect(box):
+    box.claude_rules(deny=["bash(git push *)", "Bash(curl * | sh)"], Deny=[], allow=["Write(a)"])
+    box.write("deedbox.toml", "")
+    for session in ("a", "b"):
+        lines = box.run("true", "--session", session).stderr.splitlines()
+        assert [line.split()[2] for line in lines] == ["deedbox.toml", "permissions.Deny", "bash(git"]
+        assert lines[2].endswith("Write instead: Bash(git push *)")
+        assert box.run("true", "--session", session).stderr == ""
+    box.claude_rules(deny=["Bash(git push *"])
+    assert "brackets do not close" in box.run("true", "--session", "b").stderr
+    assert "rename it to .deedbox.toml" in box.cli("profile", "check").stdout

@@ -50,6 +50,8 @@ class Finding(Struct, frozen=True):
     corrected: str
     # True when `corrected` says what to do, and is no text to put in the rule's place.
     is_advice: bool = False
+    # False when the rule does part of what it seems to, and not nothing.
+    is_void: bool = True
 
 
 class RuleFile(Struct, frozen=True):

@@ -119,7 +119,8 @@ def parse_command(entry: str, home: str | None = None) -> CommandPattern:
         if not groups or words[0] == "!":
             raise ValueError("it names no program")
         clauses = _parse_clauses(groups[0], home)
-        exceptions = [clause for group in groups[1:] for clause in _parse_clauses(group, home)]
+        # An exception loses its runner only if the command does.
+        exceptions = [each for group in groups[1:] for each in _parse_clauses(group, home)[: len(clauses)]]
     except ValueError as error:
         raise Refusal(f"cannot read the command {entry!r}: {error}") from None
     names = [clause.name if isinstance(clause, _Words) else "*" for clause in clauses]

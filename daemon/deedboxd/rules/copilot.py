@@ -74,7 +74,7 @@ def _add_shell(listed: Listed, rule: Rule, content: str, place: Place) -> None:
     stem_words = 1 + (program in _WITH_SUBCOMMANDS)
     alone = not is_prefix and not rest and program in _WITH_SUBCOMMANDS
     commands = coverage.entries_for_text(text, place, exact=alone) if rule.action == "deny" else ()
-    listed.add(replace(rule, commands=commands, examples=(text,)), test, program)
+    listed.add(replace(rule, commands=commands, examples=(text,)), test, text)
     if "*" in text:
         listed.fault(
             rule, "only `:*` at the end is a wildcard", f"shell({text.partition('*')[0].strip(' :')}:*)"
@@ -83,7 +83,7 @@ def _add_shell(listed: Listed, rule: Rule, content: str, place: Place) -> None:
         stem = " ".join([program, *rest][:stem_words])
         listed.fault(rule, f"an allow rule is compared only with `{stem}`", f"shell({stem})")
     elif alone or (not is_prefix and len(rest) >= stem_words):
-        listed.fault(rule, "it does not match once any argument follows", f"shell({text}:*)")
+        listed.fault(rule, "it does not match once any argument follows", f"shell({text}:*)", is_void=False)
 
 
 def _stem(command: Command) -> str:

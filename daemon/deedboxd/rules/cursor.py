@@ -42,4 +42,4 @@ def _add_shell(listed: Listed, rule: Rule, content: str, place: Place) -> None:
 
     examples = coverage.examples(text)[: 1 if exact else 2]
     commands = coverage.entries_for_text(text, place, exact) if rule.action == "deny" else ()
-    listed.add(replace(rule, commands=commands, examples=examples), test, program)
+    listed.add(replace(rule, commands=commands, examples=examples), test, text)

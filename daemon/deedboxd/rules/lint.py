@@ -12,6 +12,7 @@ from deedboxd.policy.wildcards import fits
 from deedboxd.rules.claude import Claude
 from deedboxd.rules.claude.lint import lint_claude
 from deedboxd.rules.coverage import ANY_NAME, sparing_git
+from deedboxd.rules.index import Index
 
 _STRICTNESS = ("allow", "ask", "deny")
 # What build tools and scripts start of their own accord.
@@ -37,7 +38,7 @@ def lint(
         if isinstance(dialect, Claude):
             own += lint_claude(dialect.parsed, place, exists)
         faulty = {(finding.rule, finding.source) for finding in own}
-        forbidding = [rule for rule in dialect.rules if rule.action != "allow"]
+        forbidding = _by_path_or_host(rule for rule in dialect.rules if rule.action != "allow")
         for rule in dialect.rules:
             if (rule.text, rule.source) not in faulty:
                 own += _shadowed(rule, dialect, forbidding, place)
@@ -48,12 +49,31 @@ def lint(
     return list(dict.fromkeys(findings))
 
 
-def _shadowed(rule: Rule, dialect: Dialect, forbidding: list[Rule], place: Place) -> Iterator[Finding]:
+def without_effect(dialect: Dialect, place: Place, exists: Callable[[str], bool]) -> list[Finding]:
+    """The keys, deny rules and ask rules that protect nothing of what they seem to."""
+    found = list(dialect.findings)
+    if isinstance(dialect, Claude):
+        found += lint_claude((each for each in dialect.parsed if each.rule.action != "allow"), place, exists)
+    allowing = {(rule.text, rule.source) for rule in dialect.rules if rule.action == "allow"}
+    return [each for each in found if each.is_void and (each.rule, each.source) not in allowing]
+
+
+def _by_path_or_host(rules: Iterable[Rule]) -> Index[Rule]:
+    index = Index[Rule]()
+    for rule in rules:
+        if pattern := rule.read or rule.write:
+            index.add_path(pattern, rule)
+        elif rule.host:
+            index.add(rule.host, rule)
+    return index
+
+
+def _shadowed(rule: Rule, dialect: Dialect, forbidding: Index[Rule], place: Place) -> Iterator[Finding]:
     verdicts = [dialect.verdict(example, place.root) for example in rule.examples]
     if verdicts and all(each.rule and each.verdict != rule.action for each in verdicts):
         yield _overridden(rule, verdicts[0].verdict, verdicts[0].rule or "", verdicts[0].source or "")
-    elif rule.read or rule.write or rule.host:
-        for other in forbidding:
+    elif (pattern := rule.read or rule.write) or rule.host:
+        for other in forbidding.candidates(_example_path(pattern) if pattern else rule.host or ""):
             if _STRICTNESS.index(other.action) > _STRICTNESS.index(rule.action) and _contains(other, rule):
                 yield _overridden(rule, other.action, other.text, other.source)
                 return

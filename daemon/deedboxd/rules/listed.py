@@ -13,7 +13,7 @@ from deedboxd.rules.documents import (
     table,
     unknown_keys,
 )
-from deedboxd.rules.index import ByFirstWord
+from deedboxd.rules.index import Index
 from deedboxd.rules.shell import Command
 
 Test = Callable[[Command], bool]
@@ -24,7 +24,7 @@ class Listed:
 
     def __init__(self, prompts: Test = lambda _: False, needs_no_rule: Test = lambda _: False) -> None:
         self._rules: list[Rule] = []
-        self._tests = ByFirstWord[tuple[Rule, Test]]()
+        self._tests = Index[tuple[Rule, Test]]()
         self._prompts = prompts
         self._needs_no_rule = needs_no_rule
         self.findings: list[Finding] = []
@@ -33,14 +33,14 @@ class Listed:
     def rules(self) -> tuple[Rule, ...]:
         return tuple(self._rules)
 
-    def add(self, rule: Rule, test: Test | None = None, program: str = "*") -> None:
-        """With a test, the rule applies to the text of the commands that start with the program."""
+    def add(self, rule: Rule, test: Test | None = None, words: str = "*") -> None:
+        """With a test, the rule applies to text. The test is tried on commands that hold the words."""
         self._rules.append(rule)
         if test:
-            self._tests.add(program, (rule, test))
+            self._tests.add(words, (rule, test))
 
-    def fault(self, rule: Rule, problem: str, corrected: str) -> None:
-        self.findings.append(Finding(rule.text, rule.source, problem, corrected))
+    def fault(self, rule: Rule, problem: str, corrected: str, is_void: bool = True) -> None:
+        self.findings.append(Finding(rule.text, rule.source, problem, corrected, is_void=is_void))
 
     def read(
         self, agent: str, file: RuleFile, actions: tuple[Action, ...], tools: Collection[str]
@@ -61,7 +61,7 @@ class Listed:
         script = shell.parse(text)
         commands = [command for command in dict.fromkeys(script.commands) if command.words]
         matched = [
-            [rule for rule, test in self._tests.candidates(command.words[0].raw) if test(command)]
+            [rule for rule, test in self._tests.candidates(as_typed(command)) if test(command)]
             for command in commands
         ]
         every = [rule for rules in matched for rule in rules]

@@ -30,6 +30,7 @@ from deedboxd.protocol import Launch
 from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import in_throwaway
+from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.tracking import Tracked
 from deedboxd.runs.wire import read_context
@@ -126,7 +127,8 @@ def _prepare_in(
         launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
-    return Prepared(session, tracked, launch, setting, list(_warnings(setting)))
+    warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
+    return Prepared(session, tracked, launch, setting, warnings)
 
 
 def plain_launch(

@@ -8,6 +8,7 @@ import grpc
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, profiles_pb2, profiles_pb2_grpc
 from deedboxd.config import load
+from deedboxd.config.misnamed import misnamed_files
 from deedboxd.config.profile_edits import Change, change_profile
 from deedboxd.config.rulebook import lint_rules
 from deedboxd.config.trust import record_trust
@@ -65,6 +66,8 @@ class Profiles(profiles_pb2_grpc.ProfilesServicer):
     ) -> profiles_pb2.CheckProfileResponse:
         project, context = _locate(request.context)
         profile = load.load_profile(project, context, self._folders)
+        findings = [*misnamed_files(project.root, profile.paths)]
+        findings += lint_rules(project, context, [entry.value for entry in profile.rules.log_only])
         return profiles_pb2.CheckProfileResponse(
             files=map(os.fsencode, filter(os.path.exists, profile.paths)),
             problems=(
@@ -75,7 +78,7 @@ class Profiles(profiles_pb2_grpc.ProfilesServicer):
                     fix="" if finding.is_advice else printable(finding.corrected),
                     advice=printable(finding.corrected) if finding.is_advice else "",
                 )
-                for finding in lint_rules(project, context, [entry.value for entry in profile.rules.log_only])
+                for finding in findings
             ),
         )
 

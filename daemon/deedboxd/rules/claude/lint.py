@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from deedboxd.policy.agent_rules import Action, Finding, Place, RuleFile
 from deedboxd.rules.claude.settings import Parsed, read_settings
@@ -18,10 +18,15 @@ _TOP_FOLDERS = re.compile(
 _USELESS_ALONE = re.compile(r"(sudo|rm|curl|wget|ssh|scp|chmod|chown|dd|nc|kill)( -\w+)*")
 _MOST_FAULTS = 3
 
+# A rule with one of these faults still stops something.
+_ONLY_THIS_SHAPE = "it fits only a whole text of this very shape, and covers no deed"
+_NO_ARGUMENTS = "with no `*`, it does not match once any argument follows"
+
+# The problem, and the corrected rule.
 Fault = tuple[str, str]
 
 
-def lint_claude(parsed: list[Parsed], place: Place, exists: Callable[[str], bool]) -> Iterator[Finding]:
+def lint_claude(parsed: Iterable[Parsed], place: Place, exists: Callable[[str], bool]) -> Iterator[Finding]:
     for each in parsed:
         problems: list[str] = []
         text = each.rule.text
@@ -30,7 +35,9 @@ def lint_claude(parsed: list[Parsed], place: Place, exists: Callable[[str], bool
             problems.append(fault[0])
             text = fault[1]
         if problems:
-            yield Finding(each.rule.text, each.rule.source, ". Also, ".join(dict.fromkeys(problems)), text)
+            problem = ". Also, ".join(dict.fromkeys(problems))
+            is_void = problems[0] not in (_ONLY_THIS_SHAPE, _NO_ARGUMENTS)
+            yield Finding(each.rule.text, each.rule.source, problem, text, is_void=is_void)
 
 
 def _fault(text: str, action: Action, place: Place, exists: Callable[[str], bool]) -> Fault | None:
@@ -72,9 +79,9 @@ def _bash_fault(parsed: Parsed, content: str) -> Fault | None:
         return None
     if re.search(r"\s(\||&&|\|\|)\s", content) and not re.search("['\"]", content):
         first = re.split(r"\s[|&]", content)[0].rstrip(" *")
-        return "it fits only a whole text of this very shape, and covers no deed", f"Bash({first} *)"
+        return _ONLY_THIS_SHAPE, f"Bash({first} *)"
     if _USELESS_ALONE.fullmatch(content):
-        return "with no `*`, it does not match once any argument follows", f"Bash({content} *)"
+        return _NO_ARGUMENTS, f"Bash({content} *)"
     return None
 
 

@@ -13,7 +13,7 @@ from deedboxd.rules import shell
 from deedboxd.rules.claude import commands
 from deedboxd.rules.claude.commands import Access
 from deedboxd.rules.claude.settings import Parsed, read_settings
-from deedboxd.rules.index import ByFirstWord, ByPathName
+from deedboxd.rules.index import Index
 from deedboxd.rules.shell import Command, Script, Word
 from deedboxd.rules.wrappers import layers
 
@@ -31,14 +31,14 @@ class Claude:
         self._place = place
         self.parsed, self.findings = read_settings(files, place)
         self.rules = tuple(each.rule for each in self.parsed)
-        self._forbidding, self._allowing = ByFirstWord[Parsed](), ByFirstWord[Parsed]()
+        self._forbidding, self._allowing = Index[Parsed](), Index[Parsed]()
         for each in self.parsed:
             if each.globs:
                 (self._allowing if each.rule.action == "allow" else self._forbidding).add(each.globs[0], each)
-        self._guarded = {"read": ByPathName[Parsed](), "write": ByPathName[Parsed]()}
+        self._guarded = {"read": Index[Parsed](), "write": Index[Parsed]()}
         for each in self.parsed:
             if each.path and each.rule.action != "allow":
-                self._guarded["read" if each.tool == "Read" else "write"].add(each.path, each)
+                self._guarded["read" if each.tool == "Read" else "write"].add_path(each.path, each)
         allows = [each for each in self.parsed if each.rule.action == "allow"]
         self._editable = [each for each in allows if each.tool == "Edit"]
         self._allows_all = next((each.rule for each in allows if each.globs == ("*",)), None)

@@ -251,7 +251,7 @@ def _less(entries: tuple[str, ...] | None, overriding: list[tuple[str, ...] | No
 
 def _may_meet(entry: str, other: str) -> bool:
     first, second = parse_command(entry).programs, parse_command(other).programs
-    return not first or not second or first == second
+    return not first or not second or not first.isdisjoint(second)
 
 
 def _listed(value: str | list[str]) -> list[str]:

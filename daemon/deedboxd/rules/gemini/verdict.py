@@ -8,7 +8,7 @@ from deedboxd.policy.agent_rules import Place, RuleFile, Verdict, allowed_by, de
 from deedboxd.policy.tools import SHELLS
 from deedboxd.rules import shell
 from deedboxd.rules.gemini.policies import Policy, read_policies
-from deedboxd.rules.index import ByFirstWord
+from deedboxd.rules.index import Index
 from deedboxd.rules.shell import Command, Script
 from deedboxd.rules.wrappers import layers
 
@@ -19,10 +19,10 @@ class Gemini:
     def __init__(self, files: list[RuleFile], place: Place) -> None:
         self._policies, self.findings = read_policies(files, place)
         self.rules = tuple(policy.rule for policy in self._policies)
-        self._ranks = ByFirstWord[int]()
+        self._ranks = Index[int]()
         for rank, policy in enumerate(self._policies):
             for prefix in policy.prefixes or ("*",):
-                self._ranks.add(prefix.partition('"')[0], rank)
+                self._ranks.add(prefix, rank)
 
     def verdict(self, text: str, cwd: str) -> Verdict:
         scripts = _scripts(text)
@@ -40,7 +40,7 @@ class Gemini:
         return allowed_by(policy.rule for policy in matched)
 
     def _winner(self, text: str) -> Policy | None:
-        ranks = sorted(self._ranks.candidates(text.partition('"')[0]))
+        ranks = self._ranks.candidates(text)
         return next((self._policies[rank] for rank in ranks if self._policies[rank].fits(text)), None)
 
 
