@@ -12,7 +12,8 @@ import pytest
 
 from deedboxd.config.daemon_settings import LogSettings
 from deedboxd.errors import Refusal
-from deedboxd.log.store import Log, Selection
+from deedboxd.log.reader import Selection
+from deedboxd.log.store import Log
 from deedboxd.policy.deeds import Grant, Outcome
 from logs import deed, push, record, store
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from box import REPOSITORY
 from deedboxd.errors import Refusal
 from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.endpoints import parse_endpoint
 from deedboxd.policy.graphql import operations
 from deedboxd.policy.indexes import token_variable
-from deedboxd.policy.network import NetworkPolicy, parse_endpoint, parse_request_rule
+from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Entry, Network
-from deedboxd.policy.requests import read_request
+from deedboxd.policy.requests import parse_request_rule, read_request
 
 GITHUB = tomllib.loads((REPOSITORY / "profiles/github.toml").read_text())["network"]
 

@@ -40,21 +40,16 @@ def _kind(deed: Deed) -> str:
     return PROBES if deed.probe else FORBIDDEN
 
 
-def identity(deed: Deed) -> object:
-    """What equal deeds share: all but the time, the process and the amounts."""
-    action = (deed.kind, deed.target, deed.destination, deed.argv, deed.chain)
-    return (*action, deed.decision, deed.rule, deed.source, deed.miss, deed.grant, deed.note, deed.probe)
+identity = Deed.identity
 
 
 def fold(deeds: Iterable[Deed]) -> Iterator[Deed]:
     """Equal deeds as one, with the first one's time and process, in order of time. Changes its input."""
     seen: dict[object, Deed] = {}
     for deed in deeds:
-        first = seen.setdefault(identity(deed), deed)
+        first = seen.setdefault(deed.identity(), deed)
         if first is not deed:
-            first.count += deed.count
-            first.sent += deed.sent
-            first.received += deed.received
+            first.absorb(deed)
         elif len(seen) >= _FOLD_WINDOW:
             yield from sorted(seen.values(), key=lambda deed: deed.time)
             seen.clear()
@@ -94,15 +89,16 @@ def encode_deeds(deeds: Sequence[Deed], masker: Masker) -> list[tuple[str, int, 
     groups: dict[str, list[Deed]] = {}
     for deed in fold(_masked(deeds, masker)):
         groups.setdefault(_kind(deed), []).append(deed)
-    return [
-        (kind, sum(deed.count for deed in part), _body(part))
-        for kind, group in groups.items()
-        for start in range(0, len(group), _DEEDS_PER_ENTRY)
-        if (part := group[start : start + _DEEDS_PER_ENTRY])
-    ]
+    encoded = []
+    for kind, group in groups.items():
+        for start in range(0, len(group), _DEEDS_PER_ENTRY):
+            part = group[start : start + _DEEDS_PER_ENTRY]
+            encoded.append((kind, sum(deed.count for deed in part), _body(part)))
+    return encoded
 
 
 def _body(deeds: list[Deed]) -> bytes:
+    """Leaves out fields at their default. Each argv and chain is stored once, and deeds give its index."""
     lists: dict[Words, int] = {}
     rows = []
     for deed in deeds:

@@ -20,7 +20,7 @@ from msgspec import Struct
 from deedboxd.config.daemon_settings import LogSettings
 from deedboxd.log import chain, entries
 
-_ROUTINE = (entries.ALLOWED, entries.PROBES)
+_NO_FINDINGS = (entries.ALLOWED, entries.PROBES)
 _FINDINGS = (entries.FORBIDDEN, entries.MISSES)
 # Runs wait while a step is applied, so steps are small.
 _STEP = 50
@@ -58,7 +58,8 @@ def steps(db: sqlite3.Connection, limits: LogSettings, live: Callable[[str], boo
         step = []
         for drop, size in islice(drops, _STEP):
             step.append(drop)
-            if (excess := excess - size) <= 0:
+            excess -= size
+            if excess <= 0:
                 break
         if not step:
             return
@@ -92,12 +93,12 @@ def _by_worth(db: sqlite3.Connection, share: int, live: Callable[[str], bool]) -
 
     noisy = [run for run, _ in db.execute(sizes + " ORDER BY size DESC", (share,)).fetchall()]
     for run in noisy:
-        yield from trim(run, _ROUTINE, share)
+        yield from trim(run, _NO_FINDINGS, share)
     spared = []
     for run, name in db.execute("SELECT seq, id FROM runs ORDER BY seq").fetchall():
         if live(name) or any(kind in _FINDINGS for _, kind, _ in held(run)):
             spared.append((run, name))
-            yield from trim(run, _ROUTINE, 0)
+            yield from trim(run, _NO_FINDINGS, 0)
         else:
             yield whole(run)
     for run in noisy:
@@ -115,9 +116,8 @@ def apply(db: sqlite3.Connection, head: chain.Head, step: list[Drop]) -> chain.H
             head = chain.append(db, head, drop.run, entries.DROPPED, deeds, b"{}")
             seqs += drop.seqs
         else:
-            seqs += (
-                seq for (seq,) in db.execute("DELETE FROM entries WHERE run = ? RETURNING seq", (drop.run,))
-            )
+            rows = db.execute("DELETE FROM entries WHERE run = ? RETURNING seq", (drop.run,))
+            seqs += (seq for (seq,) in rows)
             db.execute("DELETE FROM runs WHERE seq = ?", (drop.run,))
     # Nothing before the oldest run needs its link any more.
     (cut,) = db.execute("SELECT coalesce(min(seq) - 1, ?) FROM runs", (head.seq,)).fetchone()

@@ -19,8 +19,6 @@ from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.log.reader import Reader, Selection
 from deedboxd.policy.deeds import Deed, Outcome, RunRecord
 
-__all__ = ["Log", "Selection"]
-
 # A commit writes about this much besides its entries.
 _COMMIT_BYTES = 24 * 1024
 _TIDY_AFTER_BYTES = 4 << 20

@@ -46,6 +46,17 @@ class Deed(Struct, kw_only=True):
     received: int = 0
     probe: bool = False
 
+    def identity(self) -> object:
+        """What makes two deeds the same one: all but the time, the process and the amounts."""
+        action = (self.kind, self.target, self.destination, self.argv, self.chain)
+        return (*action, self.decision, self.rule, self.source, self.miss, self.grant, self.note, self.probe)
+
+    def absorb(self, repeat: "Deed") -> None:
+        """Adds the amounts of a later attempt at the same deed."""
+        self.count += repeat.count
+        self.sent += repeat.sent
+        self.received += repeat.received
+
 
 class RunRecord(Struct, frozen=True, kw_only=True):
     """A run as it began, with the rules' verdict on its text."""

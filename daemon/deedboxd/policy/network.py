@@ -26,8 +26,6 @@ from deedboxd.policy.profile import Credential, Entry, Mode, Network
 from deedboxd.policy.requests import Request, RequestRule, parse_request_rule
 from deedboxd.policy.wildcards import fits
 
-__all__ = ["NetworkPolicy", "parse_endpoint", "parse_request_rule", "refusal"]
-
 Host = str | Address
 _PRIVATE = "a private address needs an entry of its own"
 _SSH_PORT = 22
@@ -66,7 +64,7 @@ class NetworkPolicy:
         if isinstance(parsed, str) or is_public(parsed):
             return self._soften(judgement)
         if judgement.action != "deny" and not self._names_private(parsed, port):
-            return refusal(_PRIVATE, grant=_address_grant(parsed, port))
+            return refusal(_PRIVATE, grant=_grant(parsed, port))
         return judgement
 
     def judge_host_port(self, port: int) -> Judgement:
@@ -83,7 +81,7 @@ class NetworkPolicy:
             return self._soften(denial) if fixed or is_public(address) else denial
         mirror = _first(self.network.mirrors, name, port) and not is_metadata(address)
         if not (fixed or mirror or is_public(address) or self._names_private(address, port)):
-            return refusal(_PRIVATE, f"it leads to {address}", _address_grant(address, port))
+            return refusal(_PRIVATE, f"it leads to {address}", _grant(address, port))
         # The address is known only once the connection has begun, which is too late to ask.
         question = self._restriction("ask", address, port)
         if question and not self._restriction("ask", name, port):
@@ -155,11 +153,7 @@ class NetworkPolicy:
             return question or allowance
         if entry := _first(self.network.ask, host, port):
             return question or Judgement("ask", f"network.ask: {entry.value}", entry.source)
-        grant = (
-            Grant("network.allow", _entry(host, port))
-            if isinstance(host, str)
-            else _address_grant(host, port)
-        )
+        grant = _grant(host, port)
         # An agent's rule never widens the sandbox, so its `ask` about an unlisted host is a no.
         if question and question.by_agent:
             return replace(question, action="deny", grant=grant)
@@ -228,11 +222,13 @@ def _entry(host: Host, port: int | None) -> str:
     return host_port(host, port)
 
 
-def _address_grant(address: Address, port: int | None) -> Grant | None:
-    """None for a metadata service, which holds secrets."""
-    if is_metadata(address):
+def _grant(host: Host, port: int | None) -> Grant | None:
+    """The entry that would allow it. None for a metadata service, which holds secrets."""
+    if isinstance(host, str):
+        return Grant("network.allow", _entry(host, port))
+    if is_metadata(host):
         return None
-    return Grant("network.allow", host_port(address, port) if port else _entry(address, None))
+    return Grant("network.allow", host_port(host, port) if port else _entry(host, None))
 
 
 def _path_pattern(request: Request) -> str:

@@ -25,15 +25,18 @@ _NOBODY = "nobody was there to ask; keep `deedbox approve` open in another termi
 
 
 class Pending(Struct):
+    """A deed that waits for its answer. Its command and deed are masked."""
+
     id: str
     session: object
     tracked: Tracked
     question: int
     command: str
     deed: Deed
-    deadline: float
     timer: threading.Timer
-    notified: bool
+    deadline: float = 0
+    # Whether approvals.notify has told somebody, so that it can wait with no watcher.
+    notified: bool = False
 
 
 def action_of(deed: Deed) -> str:
@@ -66,18 +69,9 @@ class Approvals:
             timer = threading.Timer(settings.timeout, self._settle, [name, False, late])
             timer.daemon = True
             command, deed = tracked.log.mask(run.id, run.command), tracked.log.masked(run.id, question.deed)
-            deadline = time.time() + settings.timeout
-            pending = self._pending[name] = Pending(
-                name,
-                session,
-                tracked,
-                question.question,
-                command,
-                deed,
-                deadline,
-                timer,
-                bool(settings.notify),
-            )
+            pending = Pending(name, session, tracked, question.question, command, deed, timer)
+            pending.deadline, pending.notified = time.time() + settings.timeout, bool(settings.notify)
+            self._pending[name] = pending
             timer.start()
             for watcher in self._watchers:
                 watcher.put(pending)

@@ -13,13 +13,9 @@ from deedboxd.errors import Refusal
 
 SESSIONS = "remote/"
 
-_START_FIELDS = frozenset(
-    {
-        *("context", "text", "argv", "session", "mode", "timeout_seconds"),
-        *("terminal", "merge_output", "umask", "client_version", "dry_run"),
-    }
-)
-_CONTEXT_FIELDS = frozenset({"cwd", "env", "profile"})
+_START_FIELDS = {"context", "text", "argv", "session", "mode", "timeout_seconds", "terminal"}
+_START_FIELDS |= {"merge_output", "umask", "client_version", "dry_run"}
+_CONTEXT_FIELDS = {"cwd", "env", "profile"}
 
 
 def session_prefix(client: str) -> str:
@@ -58,9 +54,8 @@ def admit(start: runs_pb2.Start, offered: dict[str, RemoteProfile]) -> RemotePro
 
 
 def variables(start: runs_pb2.Start) -> dict[str, str]:
-    return {
-        name: value for name, _, value in (os.fsdecode(item).partition("=") for item in start.context.env)
-    }
+    pairs = (os.fsdecode(item).partition("=") for item in start.context.env)
+    return {name: value for name, _, value in pairs}
 
 
 def _listed(name: str, patterns: tuple[str, ...]) -> bool:

@@ -69,9 +69,8 @@ def _place(
     source = daemon.settings.path
     given = [Setting("env.set", value, source, name) for name, value in admission.variables(start).items()]
     profile = _profile_file(daemon, offer) or offer.profile
-    return Context(
-        cwd, home, dict(os.environ), profile, vouched=(*_guards(daemon, settings), *given)
-    ), project
+    vouched = (*_guards(daemon, settings), *given)
+    return Context(cwd, home, dict(os.environ), profile, vouched=vouched), project
 
 
 def _profile_file(daemon: Daemon, offer: RemoteProfile) -> str | None:

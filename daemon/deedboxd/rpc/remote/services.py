@@ -1,7 +1,7 @@
 """The methods that remote callers get. Each shows a client its own sessions and runs, and no others."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,15 @@ from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
 from deedboxd.rpc.remote import admission, launching
 from deedboxd.rpc.services.log import LogService
-from deedboxd.rpc.services.runs import Runs
+from deedboxd.rpc.services.runs import Runs, read_start, when_over
 from deedboxd.runs import running
 from deedboxd.runs.daemon import Daemon
 
-_OFFERED = frozenset(
-    {
-        *(f"/deedbox.v1.Runs/{name}" for name in ("Run", "ListSessions", "EndSession", "Status")),
-        *(f"/deedbox.v1.Log/{name}" for name in ("ReadLog", "GetLogHead")),
-        "/grpc.health.v1.Health/Check",
-    }
-)
+_OFFERED = {
+    *(f"/deedbox.v1.Runs/{name}" for name in ("Run", "ListSessions", "EndSession", "Status")),
+    *(f"/deedbox.v1.Log/{name}" for name in ("ReadLog", "GetLogHead")),
+    "/grpc.health.v1.Health/Check",
+}
 _RUN_ID_LENGTH = 12
 
 
@@ -59,16 +57,9 @@ class RemoteRuns(Runs):
     def Run(
         self, request_iterator: Iterator[runs_pb2.RunRequest], call: grpc.ServicerContext
     ) -> Iterator[runs_pb2.RunEvent]:
-        def on_disconnect(action: Callable[[], None]) -> None:
-            if not call.add_callback(action):
-                action()
-
-        client = _client(self._daemon, call)
-        first = next(request_iterator, None)
-        if first is None or not first.HasField("start"):
-            raise Refusal("the first request of a Run must be a Start")
+        client, start = _client(self._daemon, call), read_start(request_iterator)
         prepare, prefix = partial(launching.prepare, client=client), admission.session_prefix(client)
-        for event in running.run(self._daemon, first.start, request_iterator, on_disconnect, prepare):
+        for event in running.run(self._daemon, start, request_iterator, partial(when_over, call), prepare):
             for part in (event.started,) if event.HasField("started") else event.ended.findings:
                 part.session = part.session.removeprefix(prefix)
             yield event

@@ -14,37 +14,34 @@ from deedboxd.runs.wire import read_context
 from deedboxd.tools.agents.agent import Options
 from deedboxd.tools.agents.events import AutoApprove
 from deedboxd.tools.agents.hooks import answer_hook
-from deedboxd.tools.agents.install import Change, install, uninstall
+from deedboxd.tools.agents.install import FileEdit, install, uninstall
 from deedboxd.tools.agents.known import named
-from deedboxd.tools.agents.unheard_denials import News
+from deedboxd.tools.agents.unheard_denials import UnheardDenials
 
 
 class Agents(agents_pb2_grpc.AgentsServicer):
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._news = daemon, News(daemon.log)
+        self._daemon, self._unheard = daemon, UnheardDenials(daemon.log)
 
     def Hook(self, request: agents_pb2.HookRequest, context: grpc.ServicerContext) -> agents_pb2.HookResponse:
         caller, approve = read_context(request.context), _auto_approve(request.auto_approve)
-        return agents_pb2.HookResponse(
-            output=answer_hook(self._daemon, self._news, caller, request.input, request.event, approve)
-        )
+        output = answer_hook(self._daemon, self._unheard, caller, request.input, request.event, approve)
+        return agents_pb2.HookResponse(output=output)
 
     def Install(
         self, request: agents_pb2.InstallRequest, context: grpc.ServicerContext
     ) -> agents_pb2.SettingsChanges:
         caller = read_context(request.context)
         options = Options(_auto_approve(request.auto_approve), caller.deny_tools, caller.allow_tools)
-        return _message(
-            *install(named(caller), caller, self._daemon.folders, options, request.project, request.dry_run)
-        )
+        done = install(named(caller), caller, self._daemon.folders, options, request.project, request.dry_run)
+        return _message(*done)
 
     def Uninstall(
         self, request: agents_pb2.UninstallRequest, context: grpc.ServicerContext
     ) -> agents_pb2.SettingsChanges:
         caller = read_context(request.context)
-        return _message(
-            *uninstall(named(caller), caller, self._daemon.folders, request.project, request.dry_run)
-        )
+        done = uninstall(named(caller), caller, self._daemon.folders, request.project, request.dry_run)
+        return _message(*done)
 
 
 def _auto_approve(given: str) -> AutoApprove:
@@ -53,7 +50,7 @@ def _auto_approve(given: str) -> AutoApprove:
     return cast(AutoApprove, given)
 
 
-def _message(changes: list[Change], notes: list[str]) -> agents_pb2.SettingsChanges:
+def _message(changes: list[FileEdit], notes: list[str]) -> agents_pb2.SettingsChanges:
     lines = (
         printable(line.expandtabs(4))
         for change in changes

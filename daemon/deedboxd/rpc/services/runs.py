@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import grpc
 
@@ -16,6 +17,19 @@ from deedboxd.runs.sessions import Session
 from deedboxd.tools.ci.service import Steps
 
 
+def read_start(requests: Iterator[runs_pb2.RunRequest]) -> runs_pb2.Start:
+    first = next(requests, None)
+    if first is None or not first.HasField("start"):
+        raise Refusal("the first request of a Run must be a Start")
+    return first.start
+
+
+def when_over(call: grpc.ServicerContext, action: Callable[[], None]) -> None:
+    """Runs the action when the call ends or its client goes, or at once if that has happened."""
+    if not call.add_callback(action):
+        action()
+
+
 def _active_runs(session: Session) -> int:
     return sum(not tracked.exited for tracked in list(session.runs.values()))
 
@@ -28,15 +42,9 @@ class Runs(runs_pb2_grpc.RunsServicer):
     def Run(
         self, request_iterator: Iterator[runs_pb2.RunRequest], context: grpc.ServicerContext
     ) -> Iterator[runs_pb2.RunEvent]:
-        def on_disconnect(action: Callable[[], None]) -> None:
-            if not context.add_callback(action):
-                action()
-
-        first = next(request_iterator, None)
-        if first is None or not first.HasField("start"):
-            raise Refusal("the first request of a Run must be a Start")
-        run = self._steps.run if first.start.HasField("step") else running.run
-        yield from run(self._daemon, first.start, request_iterator, on_disconnect)
+        start = read_start(request_iterator)
+        run = self._steps.run if start.HasField("step") else running.run
+        yield from run(self._daemon, start, request_iterator, partial(when_over, context))
 
     def ListSessions(
         self, request: runs_pb2.ListSessionsRequest, context: grpc.ServicerContext

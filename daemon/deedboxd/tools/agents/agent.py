@@ -4,7 +4,7 @@ import posixpath
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -13,7 +13,6 @@ from deedboxd.policy.context import Context
 from deedboxd.tools.agents.events import Answer, AutoApprove, Event, Json, Stage, Tool, Use
 from deedboxd.tools.agents.launchers import Launchers
 
-T = TypeVar("T")
 Key = tuple[str | int, ...]
 
 # The client gives up well before this, so that it can still block.
@@ -110,24 +109,3 @@ class Agent(ABC):
                 "Remove it there, and run `deedbox install` for that agent"
             )
         return self.stages.get(name)
-
-
-def member(holder: Json, key: str, kind: type[T], default: T | None = None) -> T:
-    """A field of a hook's input. Without a default, it must be there."""
-    value: Any = holder.get(key)
-    if value is None and default is not None:
-        return default
-    if not isinstance(value, kind):
-        wanted = {"str": "text", "dict": "an object", "list": "a list"}[kind.__name__]
-        raise Refusal(f"{key} in the hook's input is {'missing' if value is None else 'not ' + wanted}")
-    return value
-
-
-def first_folder(payload: Json, key: str) -> str:
-    folders: list[object] = member(payload, key, list, [])
-    return folders[0] if folders and isinstance(folders[0], str) else ""
-
-
-def present(**fields: object) -> Json:
-    """The fields that have a value."""
-    return {key: value for key, value in fields.items() if value}

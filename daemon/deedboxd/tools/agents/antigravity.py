@@ -3,21 +3,10 @@
 import json
 import posixpath
 import shlex
-from collections.abc import Mapping
-from typing import ClassVar
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import (
-    FRESH_SHELL,
-    HOOK_FAILED,
-    HOOK_SECONDS,
-    Agent,
-    Options,
-    first_folder,
-    member,
-    present,
-)
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.agent import FRESH_SHELL, HOOK_FAILED, HOOK_SECONDS, Agent, Options
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, first_folder, member, present
 
 # `allow` defers to the agent's own policy. Plain `ask` would honour an "always allow" of the wrapper.
 _DECISIONS = {"pass": "allow", "approve": "auto_approve", "ask": "force_ask", "deny": "deny"}
@@ -35,13 +24,13 @@ _TELLS = {
 class Antigravity(Agent):
     name = "antigravity"
     title = "Antigravity"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "SessionStart": "start",
         "PreToolUse": "before",
         # PostToolUse can tell the model nothing, so news waits for the next call to the model.
         "PreInvocation": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "run_command": Tool("shell", ("CommandLine",)),
         "view_file": Tool("read", ("AbsolutePath",)),
         "list_dir": Tool("read", ("DirectoryPath",)),

@@ -37,10 +37,8 @@ def repository_lines(head: str, uncommitted: int | None, worktrees: Sequence[str
     if not head:
         return []
     count = "" if uncommitted is None else f", with {uncommitted} uncommitted file{'s' * (uncommitted != 1)}"
-    return [
-        f"Git: on {printable(head)}{count}.",
-        *(["Worktrees: " + _listed(worktrees)] if worktrees else []),
-    ]
+    line = f"Git: on {printable(head)}{count}."
+    return [line, "Worktrees: " + _listed(worktrees)] if worktrees else [line]
 
 
 def _values(entries: Entries) -> list[str]:

@@ -1,13 +1,10 @@
 """Claude Code. Its commands are not rewritten: it starts each through the shell prefix."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import HOOK_SECONDS, Agent, Options, member, present
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.agent import HOOK_SECONDS, Agent, Options
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member, present
 from deedboxd.tools.agents.launchers import Launchers
 
 # CLAUDE_CODE_SHELL would spare hooks the detour, but when that program is missing, Claude Code
@@ -19,7 +16,7 @@ DECISIONS = {"pass": None, "approve": "allow", "ask": "ask", "deny": "deny"}
 class Claude(Agent):
     name = "claude"
     title = "Claude Code"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "SessionStart": "start",
         "PreToolUse": "before",
         "PermissionRequest": "permission",
@@ -27,7 +24,7 @@ class Claude(Agent):
         "PostToolUse": "after",
         "PostToolUseFailure": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "Bash": Tool("shell", ("command",)),
         "Monitor": Tool("shell", ("command",)),
         "PowerShell": Tool("other shell", ("command",)),

@@ -1,15 +1,13 @@
 """Codex CLI."""
 
 import json
-from collections.abc import Mapping
-from typing import ClassVar
 
 from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import Agent, Options, member
+from deedboxd.tools.agents.agent import Agent, Options
 from deedboxd.tools.agents.claude import group, read_event, write_answer
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member
 from deedboxd.tools.agents.launchers import Launchers
 
 APPROVE_HOOKS = (
@@ -25,13 +23,13 @@ OWN_SANDBOX = (
 class Codex(Agent):
     name = "codex"
     title = "Codex CLI"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "SessionStart": "start",
         "PreToolUse": "before",
         "PermissionRequest": "permission",
         "PostToolUse": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "Bash": Tool("shell", ("command",)),
         "apply_patch": Tool("patch", ("command",)),
         "view_image": Tool("read", ("path",)),

@@ -2,14 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Mapping
-from typing import ClassVar
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import HOOK_FAILED, HOOK_SECONDS, Agent, Options, member, present
+from deedboxd.tools.agents.agent import HOOK_FAILED, HOOK_SECONDS, Agent, Options
 from deedboxd.tools.agents.claude import DECISIONS, read_event, write_answer
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member, present
 
 # The input names no event, but each has a field of its own.
 _TELLS = {
@@ -24,13 +22,13 @@ _TELLS = {
 class Copilot(Agent):
     name = "copilot"
     title = "Copilot CLI"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "sessionStart": "start",
         "preToolUse": "before",
         "notification": "notification",
         "postToolUse": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "bash": Tool("shell", ("command",)),
         "powershell": Tool("other shell", ("command",)),
         "view": Tool("read", ("path",)),
@@ -46,7 +44,7 @@ class Copilot(Agent):
     home_folder, home_variable = ".copilot", "COPILOT_HOME"
     user_file, project_file = "hooks/deedbox.json", ".github/hooks/deedbox.json"
     notebooks = ("session-state/*/plan.md", "session-state/*/files")
-    required: ClassVar[Json] = {"version": 1}
+    required = {"version": 1}
 
     def read(self, payload: Json, name: str, context: Context) -> Event | None:
         name = name or next((event for key, event in _TELLS.items() if key in payload), "")
@@ -93,12 +91,12 @@ class Copilot(Agent):
 class CopilotAsClaude(Copilot):
     """Copilot runs a project's Claude hooks too, with Claude's tool names and its own arguments."""
 
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "SessionStart": "start",
         "PreToolUse": "before",
         "PostToolUse": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "Bash": Copilot.tools["bash"],
         "Read": Copilot.tools["view"],
         "Glob": Copilot.tools["glob"],

@@ -1,20 +1,10 @@
 """Cursor, from its documentation."""
 
 import posixpath
-from collections.abc import Mapping
-from typing import ClassVar
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import (
-    FRESH_SHELL,
-    HOOK_SECONDS,
-    Agent,
-    Options,
-    first_folder,
-    member,
-    present,
-)
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.agent import FRESH_SHELL, HOOK_SECONDS, Agent, Options
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, first_folder, member, present
 
 _PATH = ("file_path", "path", "target_file")
 
@@ -22,7 +12,7 @@ _PATH = ("file_path", "path", "target_file")
 class Cursor(Agent):
     name = "cursor"
     title = "Cursor"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "sessionStart": "start",
         "preToolUse": "before",
         # Should Cursor ignore a rewrite, this stops the original from running.
@@ -30,7 +20,7 @@ class Cursor(Agent):
         "postToolUse": "after",
         "postToolUseFailure": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "Shell": Tool("shell", ("command",)),
         "Read": Tool("read", _PATH),
         "Grep": Tool("search", _PATH),
@@ -44,7 +34,7 @@ class Cursor(Agent):
     user_file, project_file = "hooks.json", ".cursor/hooks.json"
     habits = (FRESH_SHELL,)
     notebooks = ("plans",)
-    required: ClassVar[Json] = {"version": 1}
+    required = {"version": 1}
     approves = ()
 
     def read(self, payload: Json, name: str, context: Context) -> Event | None:

@@ -1,9 +1,12 @@
-"""A hook's question and its answer, in the form that every agent shares."""
+"""A hook's question and its answer in the form that every agent shares, and helpers for their JSON."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from deedboxd.errors import Refusal
+
+T = TypeVar("T")
 Json = dict[str, Any]
 
 # `before` can rewrite a tool call. `launch` comes after any rewrite, and can only refuse.
@@ -51,3 +54,24 @@ class Answer(Struct, frozen=True, kw_only=True):
 
 def deny(reason: str) -> Answer:
     return Answer(decision="deny", reason="deedbox: " + reason)
+
+
+def member(holder: Json, key: str, kind: type[T], default: T | None = None) -> T:
+    """A field of a hook's input. Without a default, it must be there."""
+    value: Any = holder.get(key)
+    if value is None and default is not None:
+        return default
+    if not isinstance(value, kind):
+        wanted = {"str": "text", "dict": "an object", "list": "a list"}[kind.__name__]
+        raise Refusal(f"{key} in the hook's input is {'missing' if value is None else 'not ' + wanted}")
+    return value
+
+
+def first_folder(payload: Json, key: str) -> str:
+    folders: list[object] = member(payload, key, list, [])
+    return folders[0] if folders and isinstance(folders[0], str) else ""
+
+
+def present(**fields: object) -> Json:
+    """The fields that have a value."""
+    return {key: value for key, value in fields.items() if value}

@@ -4,28 +4,27 @@ import json
 import posixpath
 import shlex
 import tomllib
-from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import HOOK_SECONDS, Agent, Options, member, present
+from deedboxd.tools.agents.agent import HOOK_SECONDS, Agent, Options
 from deedboxd.tools.agents.claude import read_event, specific
-from deedboxd.tools.agents.events import Answer, Event, Json, Stage, Tool
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member, present
 from deedboxd.tools.agents.launchers import Launchers
 
 
 class Gemini(Agent):
     name = "gemini"
     title = "Gemini CLI"
-    stages: ClassVar[Mapping[str, Stage]] = {
+    stages = {
         "SessionStart": "start",
         "BeforeTool": "before",
         "Notification": "notification",
         "AfterTool": "after",
     }
-    tools: ClassVar[Mapping[str, Tool]] = {
+    tools = {
         "run_shell_command": Tool("shell", ("command",)),
         "read_file": Tool("read", ("file_path", "absolute_path")),
         "read_many_files": Tool("search", ("include", "paths")),

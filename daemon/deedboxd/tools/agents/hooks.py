@@ -34,15 +34,16 @@ from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.repository import Repository
 from deedboxd.tools.agents.routing import Command, route
 from deedboxd.tools.agents.tool_checks import check_tool
-from deedboxd.tools.agents.unheard_denials import News
+from deedboxd.tools.agents.unheard_denials import UnheardDenials
 from deedboxd.tools.agents.wrapping import Wrapper
 
 _EDITS = ("write", "delete", "patch")
 _NO_VERDICT = Verdict()
+_ADVICE = "That is the user's policy, not a fault. Do not work around it: tell the user if you need it."
 
 
 def answer_hook(
-    daemon: Daemon, news: News, context: Context, data: bytes, event_name: str, auto_approve: str
+    daemon: Daemon, unheard: UnheardDenials, context: Context, data: bytes, event_name: str, auto_approve: str
 ) -> bytes:
     try:
         payload = json.loads(data)
@@ -55,19 +56,24 @@ def answer_hook(
     if event is None:
         return b"{}\n"
     # The option was given for the agent whose settings hold the hook, not for one that borrows them.
-    hook = _Hook(daemon, news, context, agent, event, auto_approve if agent.name == context.agent else "")
+    hook = _Hook(daemon, unheard, context, agent, event, auto_approve if agent.name == context.agent else "")
     return json.dumps(agent.write(hook.event, hook.answer())).encode() + b"\n"
 
 
 class _Hook:
     def __init__(
-        self, daemon: Daemon, news: News, context: Context, agent: Agent, event: Event, auto_approve: str
+        self,
+        daemon: Daemon,
+        unheard: UnheardDenials,
+        context: Context,
+        agent: Agent,
+        event: Event,
+        auto_approve: str,
     ) -> None:
         origin = os.path.realpath(os.path.join(context.cwd, targets.checked(event.origin)))
-        self.daemon, self.news, self.agent, self.auto_approve = daemon, news, agent, auto_approve
-        self.event = replace(
-            event, cwd=os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
-        )
+        self.daemon, self.unheard, self.agent, self.auto_approve = daemon, unheard, agent, auto_approve
+        cwd = os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
+        self.event = replace(event, cwd=cwd)
         self.session = conversation_session(agent.name, event.conversation or origin)
         self.conversation = conversations.join(daemon.folders, self.session, origin)
         self.launchers = Launchers(daemon.folders)
@@ -92,7 +98,7 @@ class _Hook:
         return load_profile(self.project, self.context, self.daemon.folders)
 
     def _setting(self) -> Setting:
-        """This surveys the disk, which a shell command's own run will do."""
+        """The whole policy. This reads the disk, so a shell command leaves it to its own run."""
         return load_setting(self.context, self.daemon.folders, self.project)
 
     def answer(self) -> Answer:
@@ -100,7 +106,7 @@ class _Hook:
         if event.stage == "after":
             edited = not self.agent.hears_before and (not tool or tool.use in _EDITS)
             return Answer(note="\n".join(filter(None, (self._denials(), self._movement() if edited else ""))))
-        self.news.follow(self.session)
+        self.unheard.follow(self.session)
         if event.stage == "start":
             return Answer(note=self._briefing())
         if event.stage == "notification":
@@ -128,11 +134,13 @@ class _Hook:
         command = Command(
             text=self.text,
             verdict=verdict,
+            wrapper=self.wrapper,
+            judge=judge,
             sandboxed=self._is_sandboxed(),
             deny_tools=self.context.deny_tools,
             allowed_by_rule=is_approved and self.agent.allows_by_rule(map(disk.peek, book.paths)),
         )
-        answer = route(self.agent, self.event, command, self.wrapper, judge, self.auto_approve)
+        answer = route(self.agent, self.event, command, self.auto_approve)
         if answer.arguments:
             self.launchers.provide()
         if answer.decision == "deny" and self.event.stage != "permission":
@@ -152,9 +160,8 @@ class _Hook:
 
     def _other_tool(self, tool: Tool) -> Answer:
         deeds, asked = [], None
-        for kind, target, judgement in check_tool(
-            self.agent, self.event, tool, self._setting(), self.context
-        ):
+        checked = check_tool(self.agent, self.event, tool, self._setting(), self.context)
+        for kind, target, judgement in checked:
             if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
                 # The agent applies its own ask rules to its own tools.
                 asked = asked if judgement.by_agent else judgement
@@ -189,11 +196,11 @@ class _Hook:
         conversations.tell_head(self.daemon.folders, self.session, head)
         is_writable = setting.files.placing(self.project.root).level == "write"
         lines = [*briefing(self.project, setting.profile, is_writable), *self.agent.habits]
-        return "\n".join(
-            lines + repository_lines(head, self.repository.uncommitted(), self.repository.worktrees())
-        )
+        lines += repository_lines(head, self.repository.uncommitted(), self.repository.worktrees())
+        return "\n".join(lines)
 
     def _movement(self) -> str:
+        """A line for the model if git's HEAD has moved since it was last told."""
         before, now = self.conversation.head, self.repository.head()
         if not now or now == before:
             return ""
@@ -201,12 +208,9 @@ class _Hook:
         return before and printable(f"Git has moved since you were last told: from {before} to {now}.")
 
     def _denials(self) -> str:
-        if not (deeds := self.news.denials(self.session)):
+        if not (deeds := self.unheard.denials(self.session)):
             return ""
-        advice = (
-            "That is the user's policy, not a fault. Do not work around it: tell the user if you need it."
-        )
-        return "\n".join(("The Deedbox sandbox refused part of a command:", *denial_lines(deeds), advice))
+        return "\n".join(("The Deedbox sandbox refused part of a command:", *denial_lines(deeds), _ADVICE))
 
     def _log_prompt(self, subject: str, note: str, denied: bool) -> None:
         deed = Deed(time=time.time(), kind="prompt", target=subject, note=note)

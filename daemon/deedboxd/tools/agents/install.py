@@ -30,7 +30,7 @@ _VERSION = 1
 _lock = threading.Lock()
 
 
-class Change(Struct, frozen=True):
+class FileEdit(Struct, frozen=True):
     """A file's content before and after. None is no file."""
 
     path: str
@@ -68,7 +68,7 @@ def settings_path(agent: Agent, context: Context, for_project: bool) -> str:
 
 def install(
     agent: Agent, context: Context, folders: Folders, options: Options, for_project: bool, dry_run: bool
-) -> tuple[list[Change], list[str]]:
+) -> tuple[list[FileEdit], list[str]]:
     """The changes, and what the user should know."""
     launchers, path = Launchers(folders), settings_path(agent, context, for_project)
     _check(agent, options, launchers)
@@ -83,11 +83,11 @@ def install(
             settings = SettingsFile(agent, path, original)
             settings.wire(launchers, options)
             wired = settings.content(with_bom=settings.has_bom and agent.reads_bom)
-        changes = [Change(path, current, wired)]
+        changes = [FileEdit(path, current, wired)]
         rules_path = None
         if rules := agent.rule_file(launchers):
             rules_path = os.path.normpath(f"{agent.folder(context)}/{rules[0]}")
-            changes.insert(0, Change(rules_path, disk.read(rules_path), os.fsencode(rules[1])))
+            changes.insert(0, FileEdit(rules_path, disk.read(rules_path), os.fsencode(rules[1])))
         if not dry_run:
             launchers.write()
             made = {folder for change in changes for folder in _missing_folders(change.path)}
@@ -96,25 +96,25 @@ def install(
             receipts[path] = Receipt(agent.name, options, kept, _hash(wired), rules_path, tuple(sorted(made)))
             _save_receipts(folders, receipts)
             _apply(changes)
-    notes = (
-        [f"{agent.title} cannot read a file with a byte-order mark, so that is gone."] if drops_bom else []
-    )
-    return _real(changes), notes + _advice(agent, context, options, path if for_project else None)
+    notes = _advice(agent, context, options, path if for_project else None)
+    if drops_bom:
+        notes.insert(0, f"{agent.title} cannot read a file with a byte-order mark, so that is gone.")
+    return _real(changes), notes
 
 
 def uninstall(
     agent: Agent, context: Context, folders: Folders, for_project: bool, dry_run: bool
-) -> tuple[list[Change], list[str]]:
+) -> tuple[list[FileEdit], list[str]]:
     path = settings_path(agent, context, for_project)
     with _lock:
         receipts, current = load_receipts(folders), disk.read(path)
         receipt = receipts.pop(path, None)
-        changes = [Change(path, current, _without_ours(agent, path, current, receipt))]
+        changes = [FileEdit(path, current, _without_ours(agent, path, current, receipt))]
         others = {file: r for file, r in receipts.items() if r.agent == agent.name and os.path.exists(file)}
         if rules := agent.rule_file(Launchers(folders)):
             rules_path = os.path.normpath(f"{agent.folder(context)}/{rules[0]}")
             if not any(other.rule_file == rules_path for other in others.values()):
-                changes.append(Change(rules_path, disk.read(rules_path), None))
+                changes.append(FileEdit(rules_path, disk.read(rules_path), None))
         if not dry_run:
             _apply(changes)
             if receipt:
@@ -192,11 +192,11 @@ def _missing_folders(path: str) -> list[str]:
     return list(takewhile(lambda folder: not os.path.lexists(folder), disk.upwards(os.path.dirname(path))))
 
 
-def _real(changes: list[Change]) -> list[Change]:
+def _real(changes: list[FileEdit]) -> list[FileEdit]:
     return [change for change in changes if change.before != change.after]
 
 
-def _apply(changes: list[Change]) -> None:
+def _apply(changes: list[FileEdit]) -> None:
     for change in _real(changes):
         try:
             if change.after is None:

@@ -26,19 +26,13 @@ from deedboxd.tools.agents.settings_file import SettingsFile, value_at
 _MANAGED = SYSTEM + "/claude-code/managed-settings.json"
 # Settings that switch hooks off, as (files, key, value). Later files win.
 # A name with a leading dot is in the project, and any other in the agent's folder.
+_CLAUDE_FILES = ("settings.json", ".claude/settings.json", ".claude/settings.local.json", _MANAGED)
+_COPILOT_FILES = ("settings.json", "config.json", ".github/copilot/settings.json")
 _SWITCHES: dict[str, tuple[tuple[str, ...], tuple[str, ...], bool]] = {
-    "claude": (
-        ("settings.json", ".claude/settings.json", ".claude/settings.local.json", _MANAGED),
-        ("disableAllHooks",),
-        True,
-    ),
+    "claude": (_CLAUDE_FILES, ("disableAllHooks",), True),
     "codex": (("config.toml", ".codex/config.toml"), ("features", "hooks"), False),
     "gemini": (("settings.json", ".gemini/settings.json"), ("hooksConfig", "enabled"), False),
-    "copilot": (
-        ("settings.json", "config.json", ".github/copilot/settings.json"),
-        ("disableAllHooks",),
-        True,
-    ),
+    "copilot": (_COPILOT_FILES, ("disableAllHooks",), True),
     "antigravity": (("config/hooks.json", ".agents/hooks.json"), ("deedbox", "enabled"), False),
 }
 
@@ -58,19 +52,14 @@ def check_wiring(context: Context, folders: Folders) -> list[tuple[str, bool, st
                 faults = list(_faults(agent, path, receipt, context, folders, for_project))
             except Refusal as error:
                 faults = [str(error)]
-            rows += [(agent.name, False, fault) for fault in faults] or [
-                (agent.name, True, f"installed in {path}")
-            ]
+            rows += [(agent.name, False, fault) for fault in faults]
+            if not faults:
+                rows.append((agent.name, True, f"installed in {path}"))
     return rows or [("agents", True, "none sends its commands here yet. Run: deedbox install AGENT")]
 
 
 def _faults(
-    agent: Agent,
-    path: str,
-    receipt: Receipt | None,
-    context: Context,
-    folders: Folders,
-    for_project: bool,
+    agent: Agent, path: str, receipt: Receipt | None, context: Context, folders: Folders, for_project: bool
 ) -> Iterator[str]:
     again = f"Run: deedbox install {agent.name}{' --project' if for_project else ''}"
     settings, launchers = SettingsFile(agent, path, disk.read(path)), Launchers(folders)

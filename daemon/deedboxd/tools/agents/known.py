@@ -26,10 +26,7 @@ def sender(payload: Json, context: Context) -> Agent:
     if agent.name == "claude" and "cursor_version" in payload:
         return AGENTS["cursor"]
     from_copilot = "timestamp" in payload and "transcript_path" not in payload
-    if (
-        agent.name in ("claude", "copilot")
-        and from_copilot
-        and payload.keys() >= {"hook_event_name", "session_id"}
-    ):
+    in_claudes_form = payload.keys() >= {"hook_event_name", "session_id"}
+    if agent.name in ("claude", "copilot") and from_copilot and in_claudes_form:
         return CopilotAsClaude()
     return agent

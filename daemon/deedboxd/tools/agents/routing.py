@@ -20,6 +20,9 @@ class Command(Struct, frozen=True, kw_only=True):
     # As the model wrote it, and the rules' verdict on that.
     text: str
     verdict: Verdict
+    # How to wrap it, and how to get the rules' verdict on the wrapped text.
+    wrapper: Wrapper
+    judge: Callable[[str], Verdict]
     # Whether it will run in the sandbox as it stands. None if nothing will run it: a hook tried by hand.
     sandboxed: bool | None
     deny_tools: tuple[str, ...] = ()
@@ -27,15 +30,7 @@ class Command(Struct, frozen=True, kw_only=True):
     allowed_by_rule: bool = False
 
 
-def route(
-    agent: Agent,
-    event: Event,
-    command: Command,
-    wrapper: Wrapper,
-    judge: Callable[[str], Verdict],
-    auto_approve: str,
-) -> Answer:
-    """`judge` gives the agent's verdict on other text."""
+def route(agent: Agent, event: Event, command: Command, auto_approve: str) -> Answer:
     verdict = command.verdict
     if verdict.verdict == "deny":
         return deny(f"{_named(verdict)} denies this command. Tell the user if you need it")
@@ -45,7 +40,7 @@ def route(
             return Answer(decision="approve", remember=command.text if auto_approve == "session" else "")
         return Answer()
     if agent.rewrites and event.stage == "before":
-        return _rewrite(agent, event, command, wrapper, judge, auto_approve)
+        return _rewrite(agent, event, command, auto_approve)
     if command.sandboxed is False:
         return deny(
             f"{agent.title} would run this command outside the sandbox. "
@@ -54,24 +49,18 @@ def route(
     return Answer()
 
 
-def _rewrite(
-    agent: Agent,
-    event: Event,
-    command: Command,
-    wrapper: Wrapper,
-    judge: Callable[[str], Verdict],
-    auto_approve: str,
-) -> Answer:
+def _rewrite(agent: Agent, event: Event, command: Command, auto_approve: str) -> Answer:
+    """Wraps the command, and keeps what the rules said of it: an ask still asks, or else it is denied."""
     verdict = command.verdict
     asks = verdict.verdict == "ask"
     under: Under = "ask" if asks and agent.asks_by == "rule" else "allow" if command.allowed_by_rule else ""
-    wrapped = wrapper.wrap(command.text, under=under, deny_tools=command.deny_tools)
+    wrapped = command.wrapper.wrap(command.text, under=under, deny_tools=command.deny_tools)
     answer = Answer(arguments=event.arguments | {agent.tools[event.tool_name].keys[0]: wrapped})
     if not asks:
         return replace(answer, decision="approve") if verdict.verdict == "allow" or auto_approve else answer
     if agent.asks_by == "answer":
         return replace(answer, decision="ask", reason=f"deedbox: {_named(verdict)} asks about this command")
-    if agent.asks_by == "rule" and judge(wrapped).verdict == "ask":
+    if agent.asks_by == "rule" and command.judge(wrapped).verdict == "ask":
         return answer
     return deny(
         f"{_named(verdict)} asks about this command, and {agent.title} would not ask once it is wrapped "

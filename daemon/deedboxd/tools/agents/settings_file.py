@@ -20,9 +20,8 @@ def hook_line(agent: Agent, event: str, launchers: Launchers, options: Options) 
     words = [launchers.plain, "hook", agent.name, "--event", event]
     stage = agent.stages[event]
     # Codex skips a hook whose line has changed, so the option stays off the line that wraps commands.
-    if options.auto_approve and stage == (
-        "permission" if "permission" in agent.stages.values() else "before"
-    ):
+    approving = "permission" if "permission" in agent.stages.values() else "before"
+    if options.auto_approve and stage == approving:
         words.append("--auto-approve=" + options.auto_approve)
     if stage == "before":
         words += [f"--deny-tool={rule}" for rule in options.deny_tools]
@@ -65,11 +64,9 @@ class SettingsFile:
         agent, document = self._agent, self.document()
         wanted = self._entries(launchers, options)
         variables = agent.variables(launchers)
+        hooks = document.get(agent.hooks_key)
         return (
-            all(
-                entry in (value_at(document, (agent.hooks_key, event)) or ())
-                for event, entry in wanted.items()
-            )
+            all(entry in (value_at(hooks, (event,)) or ()) for event, entry in wanted.items())
             and all(value_at(document, ("env", name)) == value for name, value in variables.items())
             and sum(1 for _ in self._ours()) == len(wanted) + len(variables)
         )
@@ -98,12 +95,10 @@ class SettingsFile:
         """Removes ours, and each list or object that this empties, unless the original had it."""
         while key := next(self._ours(), None):
             self._text = jsonc.remove(self._text, key)
-            while (
-                (key := key[:-1])
-                and self._is_hollow(key)
-                and (len(key) > 2 or value_at(original, key) is None)
-            ):
+            key = key[:-1]
+            while key and self._is_hollow(key) and (len(key) > 2 or value_at(original, key) is None):
                 self._text = jsonc.remove(self._text, key)
+                key = key[:-1]
 
     def is_bare(self) -> bool:
         """Whether the file holds nothing of the user's, not even a comment."""

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from deedboxd.config.effective import Setting
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Kind
+from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import under, within
@@ -22,10 +22,7 @@ _NOT_THE_HOSTS = Judgement(
 )
 
 
-class Checked(NamedTuple):
-    kind: Kind
-    target: str
-    judgement: Judgement
+Checked = tuple[Kind, str, Judgement]
 
 
 def check_tool(agent: Agent, event: Event, tool: Tool, setting: Setting, context: Context) -> list[Checked]:
@@ -35,14 +32,14 @@ def check_tool(agent: Agent, event: Event, tool: Tool, setting: Setting, context
     paths = dict.fromkeys((access, os.path.realpath(path)) for access, path in named)
     folder = os.path.realpath(agent.folder(context))
     notebooks = [under(folder, pattern) for pattern in agent.notebooks]
-    found = []
+    found: list[Checked] = []
     for access, path in paths:
         judgement = _judge_file(access, path, setting)
         if judgement.action == "allow" and tool.use == "search":
             judgement = next(_hidden_below(path, setting), judgement)
         if (judgement.source or "").startswith(OWN) and any(own.covers(path) for own in notebooks):
             judgement = ALLOW
-        found.append(Checked(access, path, judgement))
+        found.append((access, path, judgement))
     return found
 
 
@@ -68,5 +65,4 @@ def _check_host(host: str, port: int, setting: Setting) -> Checked:
     """A host that is merely not listed is left to the agent, which has its own prompt for it."""
     judgement = setting.network.judge_host(host, port)
     is_unlisted = judgement.grant and not judgement.source
-    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    return Checked("http", target, ALLOW if is_unlisted else judgement)
+    return "http", host_port(host, port), ALLOW if is_unlisted else judgement

@@ -9,7 +9,7 @@ from deedboxd.policy.deeds import Deed
 _MAX_SESSIONS = 1024
 
 
-class News:
+class UnheardDenials:
     """Keeps each session's place in the log, so that a look costs only what was written since the last."""
 
     def __init__(self, log: Log) -> None:
@@ -18,13 +18,13 @@ class News:
         self._places: dict[str, int] = {}
 
     def follow(self, session: str) -> None:
-        """What a new session is denied from now on is news."""
+        """From now on, remembers which of the session's denials the agent has not heard of."""
         with self._lock:
             if session not in self._places:
                 self._move(session, self._log.head().seq)
 
     def denials(self, session: str) -> list[Deed]:
-        """Of a session that was not followed, only its last run's. A hook's own refusals are no news."""
+        """Those since the last call, or if it was not followed, its last run's. Not a hook's own refusals."""
         with self._lock, self._log.reader() as reader:
             place = self._places.get(session)
             self._move(session, reader.head.seq)
