@@ -11,6 +11,7 @@ COMMANDS = {
     "log": "show what runs did, and what the rules missed",
     "check": "give the agents' rules' verdict on a command's text",
     "why": "explain why a path, host or command is refused",
+    "allow": "let this project's runs do one more thing",
     "approve": "answer a run that waits for a person",
     "init": "write a profile that fits this project",
     "trust": "accept a project's profile that widens the sandbox",

@@ -7,7 +7,7 @@ import re
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.host.project_root import core_worktree
 from deedboxd.log.masking import Masker, secrets_in
-from deedboxd.policy import environment, git, indexes
+from deedboxd.policy import allow_words, environment, git, indexes
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.editing import add_settings
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
@@ -108,6 +108,12 @@ def git_config(data):
 )
 def git_setting(data):
     git.risky_change([], [tuple(map(os_text, halves(data)))], "/p/.git/modules/a")
+
+
+@target(4 * KIB, "https://u@a.test:1/b", "[::1]:80", "10.0.0.0/8:1-2", "A_B=c", "*.a.test")
+def allow_word(data):
+    if allow_words.reading_of(os_text(data), False, ()) == "host":
+        allow_words.host_grant(os_text(data))
 
 
 @target(4 * KIB, "/p/.git/modules/a/worktrees/b/hooks/c.sample")

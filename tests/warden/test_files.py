@@ -69,7 +69,7 @@ def test_a_write_outside_the_project_is_denied_and_uncovered_and_its_grant_helps
         "denied",
         "uncovered",
     )
-    box.profile(line.partition("To allow it: ")[2])
+    box.host(line.partition("To allow it: ")[2])
     assert box.run("echo x > ../outside").stderr == ""
     assert target.read_text() == "x\n"
 

@@ -173,7 +173,7 @@ def test_the_grant_that_is_offered_helps_a_tool_that_writes_under_random_names(b
     box.host("git init -q; git commit -q --allow-empty -m 1; git init -q --bare ../remote.git")
     refused = box.run(text)
     assert refused.returncode != 0
-    box.profile("[files]\n" + refused.stderr.partition("To allow it: files.")[2].splitlines()[0])
+    box.host(refused.stderr.partition("To allow it: ")[2].splitlines()[0])
     assert box.run(text).returncode == 0
 
 

@@ -12,6 +12,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
+from deedboxd.config.grants import GRANTED
 from deedboxd.config.runner_secrets import shield
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import git_settings
@@ -74,7 +75,8 @@ class Survey(Look):
         real = self.real(base)
         if real == base or entry.level in ("hide", "read_only", "show"):
             yield entry
-        if real != base and not _is_device(real):
+        # `deedbox allow` stores real paths, so a link in one came later.
+        if real != base and not _is_device(real) and entry.source != GRANTED:
             # A run could have planted a link in a writable folder, so a grant never follows one there.
             planted = any(base != folder and within(base, folder) for folder in writable)
             if entry.level in ("hide", "read_only") or not planted:
@@ -249,9 +251,15 @@ def _socket_paths(profile: Profile, project: Project, context: Context) -> list[
     values = (
         re.sub(r"^\$\{?(\w+)\}?", lambda name: context.env.get(name[1], "/nonexistent"), entry.value)
         for entry in profile.network.sockets
+        if entry.source != GRANTED
     )
     patterns = (from_profile(v if "/" in v else "./" + v, project.root, context.home) for v in values)
-    return [path for pattern in patterns for path in glob.glob(str(pattern))]
+    paths = [path for pattern in patterns for path in glob.glob(str(pattern))]
+    for entry in profile.network.sockets:
+        path = from_profile(entry.value, project.root, context.home).base
+        if entry.source == GRANTED and os.path.exists(path) and os.path.realpath(path) == path:
+            paths.append(path)
+    return paths
 
 
 @cache

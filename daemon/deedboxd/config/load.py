@@ -1,4 +1,4 @@
-"""Loads the profile that applies to a caller: the default, the user's, the project's, `-p`, the ceiling."""
+"""Loads a caller's profile: the default, the user's, the project's, `-p`, grants, the ceiling."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
+from deedboxd.config.grants import read_grants, store_path
 from deedboxd.config.layers import Reader
 from deedboxd.config.registries import find_registries
 from deedboxd.config.trust import is_trusted
@@ -36,6 +37,8 @@ class Review(Struct, frozen=True):
     base: Reader
     own: Reader
     widened: list[Setting]
+    # What the user added with `deedbox allow`.
+    granted: list[Setting]
 
 
 class _Cached(Struct, frozen=True):
@@ -60,7 +63,7 @@ def load_profile(project: Project, context: Context, folders: Folders) -> Profil
     old = _cache.get(key)
     if old and old.holds(context.env):
         return old.profile
-    began, stamps = time.time_ns(), {folders.trust: disk.stamp(folders.trust)}
+    began, stamps = time.time_ns(), {path: disk.stamp(path) for path in (folders.trust, store_path(folders))}
     review = review_project(project, context, folders)
     if not context.profile and needs_trust(review, project, context, folders):
         raise Refusal(untrusted_message(review))
@@ -85,7 +88,8 @@ def review_project(
     base.settings += context.vouched
     own = Reader(context.home, None if draft is None else {path: draft}, project.root)
     own.add_file(path)
-    return Review(path, base, own, widenings(base.settings, own.settings, project.root, context.home))
+    widened = widenings(base.settings, own.settings, project.root, context.home)
+    return Review(path, base, own, widened, read_grants(folders, project.root))
 
 
 def needs_trust(review: Review, project: Project, context: Context, folders: Folders) -> bool:
@@ -111,14 +115,15 @@ def assemble(review: Review, project: Project, context: Context, stamps: dict[st
         own = [setting for setting in settle(own).values() if setting not in widened]
         if context.profile != "default":
             chosen.add_named(context.profile, context.cwd)
-    settings = [*review.base.settings, *own, *chosen.settings]
     admin = Reader(context.home)
     admin.add_file(CEILING)
+    ceiling = _ceiling(admin, project, context)
+    settings = [*review.base.settings, *own, *chosen.settings, *filter(ceiling.permits, review.granted)]
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted
     mirrors = _registry_grants(settings, project, context, stamps)
     settings += mirrors
-    profile = _ceiling(admin, project, context).apply(settings) if admin.contents else merge(settings)
+    profile = ceiling.apply(settings) if admin.contents else merge(settings)
     names = tuple(Entry(str(s.value), s.source) for s in mirrors if s.key == "network.allow")
     return replace(profile, network=replace(profile.network, mirrors=names), paths=tuple(consulted))
 

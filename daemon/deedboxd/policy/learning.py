@@ -5,7 +5,6 @@ A hostile run chooses its deeds, so each suggested grant is checked here again b
 
 import json
 import posixpath
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,6 +17,7 @@ from deedboxd.policy.endpoints import Endpoint, is_metadata, parse_endpoint
 from deedboxd.policy.keys import KEYS
 from deedboxd.policy.patterns import PathPattern, from_profile, within
 from deedboxd.policy.profile import Profile, Setting
+from deedboxd.policy.risks import POWERFUL_SOCKET, RUN_LATER, RUN_LATER_ANYWHERE, SECRET
 from deedboxd.policy.widening import includes, overrides
 
 SOURCE = "deedbox learn"
@@ -28,25 +28,6 @@ _WORDS_SHOWN = 6
 _LEARNABLE = (
     *("files.write", "files.show", "files.devices"),
     *("network.allow", "network.allow_requests", "network.host_ports", "network.sockets"),
-)
-# Something outside the sandbox runs these later, or takes orders from them.
-_RUN_LATER = (
-    *("/etc", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/boot", "/proc", "/sys", "/dev", "/run"),
-    *("/var/spool", "~/bin", "~/.local/bin", "~/.local/lib", "~/.local/share/applications", "~/go/bin"),
-    *("~/.bash*", "~/.zsh*", "~/.z*login", "~/.zprofile", "~/.profile", "~/.x*", "~/.oh-my-zsh", "~/.*rc"),
-    *("~/.gitconfig", "~/.tmux.conf", "~/.vim", "~/.emacs*", "~/.pam_environment", "~/.pip", "~/.m2/*.xml"),
-    *("~/.config/" + name for name in ("git", "fish", "systemd", "autostart", "environment.d", "nvim")),
-    *("~/.config/" + name for name in ("pip", "uv", "go/env", "direnv", "Code", "deedbox")),
-    *("~/.cargo/bin", "~/.cargo/config*", "~/.cargo/env", "~/.rustup", "~/.pyenv", "~/.nvm", "~/.asdf"),
-    *("~/.claude", "~/.codex", "~/.gemini", "~/.copilot", "~/.cursor", "~/.vscode*"),
-)
-_RUN_LATER_ANYWHERE = re.compile(r"/\.(git|deedbox\.toml|envrc|mcp\.json|claude|codex|vscode|idea)(/|$)")
-_SECRET = re.compile(r"secret|token|credential|passw|\.(pem|key|p12|env)$|/\.env\.|/id_\w+$", re.I)
-# Whoever holds one of these sockets can use the user's keys, or run programs outside.
-_POWERFUL_SOCKET = re.compile(
-    r"docker|podman|containerd|crio|lxd|incus|libvirt|ssh|gpg|gnupg|agent|keyring|bus|systemd|tmux|screen"
-    r"|X11|wayland|sway|vscode|nvim|snapd",
-    re.I,
 )
 
 
@@ -78,6 +59,16 @@ def learn(
         if not any(limits.implies(other, setting) for other in kept):
             kept.append(setting)
     return Lesson(kept[start:], list(left.values()))
+
+
+def still_wanted(deeds: Iterable[Deed], profile: Profile, root: str, home: str) -> list[Setting]:
+    """For a person who judges each one: what `learn` proposes, then the grants that it finds too risky."""
+    lesson, limits = learn(deeds, profile, root, home), _Limits(profile, root, home, ())
+    wanted = list(lesson.additions)
+    for setting in filter(None, map(_as_setting, lesson.left)):
+        if not any(limits.implies(other, setting) for other in (*profile.settings, *wanted)):
+            wanted.append(setting)
+    return wanted
 
 
 def still_forbidden(deed: Deed) -> str:
@@ -126,7 +117,7 @@ class _Limits:
         self._guarded = [PathPattern(path) for path in (*guarded, *profile.paths)]
         self._hidden = [self._pattern(entry.value) for entry in profile.files.hide]
         self._read_only = [self._pattern(entry.value) for entry in profile.files.read_only]
-        self._run_later = [self._pattern(text) for text in _RUN_LATER]
+        self._run_later = [self._pattern(text) for text in RUN_LATER]
 
     def _pattern(self, value: object) -> PathPattern:
         return from_profile(str(value), self._root, self._home)
@@ -140,15 +131,15 @@ class _Limits:
             return "*" not in str(setting.value) and self._is_safe_host(parse_endpoint(str(setting.value)))
         pattern = self._pattern(setting.value)
         path = pattern.base
-        if pattern.glob or within(self._home, path) or within(self._root, path) or _SECRET.search(path):
+        if pattern.glob or within(self._home, path) or within(self._root, path) or SECRET.search(path):
             return False
         off_limits = [*self._guarded, *self._hidden]
         if setting.key == "files.show":
             off_limits = [pattern for pattern in off_limits if pattern != PathPattern(self._home)]
-        elif setting.key == "network.sockets" and _POWERFUL_SOCKET.search(path):
+        elif setting.key == "network.sockets" and POWERFUL_SOCKET.search(path):
             return False
         elif setting.key == "files.write":
-            if _RUN_LATER_ANYWHERE.search(path):
+            if RUN_LATER_ANYWHERE.search(path):
                 return False
             off_limits += (*self._read_only, *self._run_later)
         return not any(limit.covers(path) or within(limit.base, path) for limit in off_limits)

@@ -17,6 +17,7 @@ from deedbox.api.v1 import (
     approvals_pb2_grpc,
     compare_pb2_grpc,
     doctor_pb2_grpc,
+    grants_pb2_grpc,
     log_pb2_grpc,
     profiles_pb2_grpc,
     rules_pb2_grpc,
@@ -25,7 +26,7 @@ from deedbox.api.v1 import (
 )
 from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
-from deedboxd.rpc.services import agents, approvals, compare, doctor, log, profiles, rules, runs, why
+from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, rules, runs, why
 from deedboxd.runs.daemon import Daemon
 
 MAX_CALLS = 512
@@ -66,6 +67,7 @@ def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
         "Compare": (compare_pb2_grpc.add_CompareServicer_to_server, compare.Compare(daemon)),
         "Doctor": (doctor_pb2_grpc.add_DoctorServicer_to_server, doctor.Doctor(daemon)),
         "Explanations": (why_pb2_grpc.add_ExplanationsServicer_to_server, why.Explanations(daemon)),
+        "Grants": (grants_pb2_grpc.add_GrantsServicer_to_server, grants.Grants(daemon)),
         "Log": (log_pb2_grpc.add_LogServicer_to_server, log.LogService(daemon, shipping)),
         "Profiles": (profiles_pb2_grpc.add_ProfilesServicer_to_server, profiles.Profiles(daemon)),
         "Rules": (rules_pb2_grpc.add_RulesServicer_to_server, rules.Rules()),

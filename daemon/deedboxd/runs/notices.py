@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterable
 
 from deedbox.api.text import printable
+from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.profile import Limits
-from deedboxd.runs.wire import grant_text
 
 MAX_LINES = 20
 # More targets than this, under one rule and program, are folded into one line.
@@ -14,8 +14,8 @@ _MAX_ALIKE = 3
 _MAX_ACTION = 300
 
 
-def denial_lines(deeds: Iterable[Deed], *, with_probes: bool = False) -> list[str]:
-    """A line for each denial, with repeats folded. Audited deeds get one line in all."""
+def denial_lines(deeds: Iterable[Deed], root: str = ".", *, with_probes: bool = False) -> list[str]:
+    """A line for each denial, with repeats folded, and one for all audited deeds. `root` is the project's."""
     groups: dict[object, dict[str, list[Deed]]] = {}
     audited = 0
     for deed in deeds:
@@ -26,7 +26,7 @@ def denial_lines(deeds: Iterable[Deed], *, with_probes: bool = False) -> list[st
     lines: list[str] = []
     for alike in groups.values():
         shown = list(alike.items())[: 1 if len(alike) > _MAX_ALIKE else _MAX_ALIKE]
-        lines += (_line(action, same, len(alike) - len(shown)) for action, same in shown)
+        lines += (_line(action, same, len(alike) - len(shown), root) for action, same in shown)
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES} more denials: deedbox log --last --denied"]
     if audited:
@@ -58,7 +58,7 @@ def action_of(deed: Deed) -> str:
     return text if len(text) <= _MAX_ACTION else text[:_MAX_ACTION] + "..."
 
 
-def _line(action: str, same: list[Deed], others: int) -> str:
+def _line(action: str, same: list[Deed], others: int, root: str) -> str:
     deed, count = same[0], sum(deed.count for deed in same)
     line = f"denied {deed.kind} {action}"
     line += f" and {others} more" if others else f" ({count} times)" if count > 1 else ""
@@ -68,5 +68,5 @@ def _line(action: str, same: list[Deed], others: int) -> str:
     line += f"; {deed.note}" if deed.note else ""
     if deed.grant:
         purpose = "only log it" if deed.grant.key == "rules.log_only" else "allow it"
-        line += f". To {purpose}: {grant_text(deed.grant)}"
+        line += f". To {purpose}: {allow_command(deed.grant, root)}"
     return printable(line)

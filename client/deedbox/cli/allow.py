@@ -1,0 +1,129 @@
+"""deedbox allow: lets this project's runs do one more thing."""
+
+import argparse
+import os
+import sys
+import termios
+
+from deedbox.api.errors import DeedboxError
+from deedbox.api.text import printable
+from deedbox.api.v1 import grants_pb2 as api
+from deedbox.api.v1.grants_pb2_grpc import GrantsStub
+from deedbox.connection import caller_context, connect
+
+# Options that say what a word is: the profile's list, what the word is called, and the help.
+_KINDS = {
+    "--write": ("files.write", "PATH", "read and write this file or folder"),
+    "--host": ("network.allow", "HOST", "the word is a host, though it may not look like one"),
+    "--variable": ("env.pass", "NAME", "the word is a variable, though it may not look like one"),
+    "--request": ("network.allow_requests", "RULE", "one more request to a host that has request rules"),
+    "--ask": ("network.ask", "HOST", "ask a person before each connection to this host"),
+    "--log-only": ("rules.log_only", "RULE", "let what this rule of an agent forbids pass, and log it"),
+}
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_intermixed_args(argv)
+    words = [api.GrantWord(text=os.fsencode(word)) for word in options.words]
+    for key, _, _ in _KINDS.values():
+        words += (api.GrantWord(text=os.fsencode(word), key=key) for word in getattr(options, key))
+    if options.list and words:
+        parser().error("--list takes no other argument")
+    if options.revoke and not words:
+        parser().error("--revoke needs the host, path or variable to take back. See them with --list")
+    with connect() as channel:
+        stub = GrantsStub(channel)
+        if options.list:
+            _list(stub)
+        elif options.revoke:
+            for word in words:
+                _revoke(stub, word)
+        elif words:
+            return max(_allow(stub, word, options.shared) for word in words)
+        else:
+            _go_through(stub, options.shared)
+    return 0
+
+
+def parser() -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(
+        prog="deedbox allow",
+        allow_abbrev=False,
+        description="Let this project's runs do one more thing, from the next run on. The grant is yours "
+        "alone, and lies outside the checkout. With no argument, go through what was last refused.",
+    )
+    made.add_argument(
+        "words", nargs="*", metavar="WHAT", help="HOST[:PORT], localhost:PORT, a PATH to read, or a VARIABLE"
+    )
+    for option, (key, name, text) in _KINDS.items():
+        made.add_argument(option, dest=key, action="append", default=[], metavar=name, help=text)
+    actions = made.add_mutually_exclusive_group()
+    actions.add_argument("--shared", action="store_true", help="write it to .deedbox.toml, for everyone")
+    actions.add_argument("--list", action="store_true", help="show this project's grants")
+    actions.add_argument("--revoke", action="store_true", help="take it back")
+    return made
+
+
+def _allow(stub: GrantsStub, word: api.GrantWord, shared: bool) -> int:
+    """Returns the exit status: 1 if the person said no."""
+    found = stub.ProposeGrant(api.ProposeGrantRequest(context=caller_context(), word=word))
+    for offer in found.offers:
+        if offer.link and not sys.stdin.isatty():
+            raise DeedboxError(
+                f"{offer.link} passes through a link, which a run could have made. It would let runs "
+                f"{offer.opens}. If you mean that, first run: {offer.command}"
+            )
+        if offer.link and not _ask(offer):
+            return 1
+        _accept(stub, found, offer, shared)
+        if offer.warning and not offer.link:
+            print(offer.warning)
+    return 0
+
+
+def _go_through(stub: GrantsStub, shared: bool) -> None:
+    found = stub.ProposeGrant(api.ProposeGrantRequest(context=caller_context()))
+    if not found.offers:
+        print(f"Nothing that a grant would lift was refused lately in {_project(found)}.")
+    for offer in found.offers:
+        if _ask(offer):
+            _accept(stub, found, offer, shared)
+
+
+def _ask(offer: api.Offer) -> bool:
+    """Anything but a clear yes is no."""
+    if offer.link:
+        print(f"{offer.link} passes through a link, which a run could have made.")
+    if offer.warning:
+        print(offer.warning)
+    if sys.stdin.isatty():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a key that was pressed earlier answers nothing
+    print(f"Let runs {offer.opens}? [y/N] ", end="", flush=True)
+    typed = sys.stdin.buffer.readline()
+    if not (typed and sys.stdin.isatty()):
+        print()
+    if typed.strip().lower() in (b"y", b"yes"):
+        return True
+    print(f"Not allowed. To allow it later: {offer.command}")
+    return False
+
+
+def _accept(stub: GrantsStub, found: api.Offers, offer: api.Offer, shared: bool) -> None:
+    note = stub.AcceptOffer(api.AcceptOfferRequest(context=caller_context(), offer=offer, shared=shared)).note
+    print(f"Runs in {_project(found)} may now {offer.opens}. {note}".rstrip())
+
+
+def _list(stub: GrantsStub) -> None:
+    found = stub.ListGrants(api.ListGrantsRequest(context=caller_context()))
+    print(f"Runs in {_project(found)} may:" if found.offers else f"{_project(found)} has no grants.")
+    for offer in found.offers:
+        print(f"  {offer.opens}" + (f"\n    {offer.warning}" if offer.warning else ""))
+
+
+def _revoke(stub: GrantsStub, word: api.GrantWord) -> None:
+    for offer in stub.RevokeGrant(api.RevokeGrantRequest(context=caller_context(), word=word)).offers:
+        print(f"Revoked, from the next run on: {offer.opens}.")
+
+
+def _project(found: api.Offers) -> str:
+    return printable(os.fsdecode(found.project))

@@ -1,0 +1,1 @@
+"""`deedbox allow`: what a person is offered, and what their yes changes."""

@@ -1,0 +1,77 @@
+"""Makes, lists and revokes a project's grants."""
+
+import os
+
+from deedboxd.config import load
+from deedboxd.config.grants import as_grant, change_grants, read_grants
+from deedboxd.config.profile_edits import change_profile
+from deedboxd.errors import Refusal
+from deedboxd.policy.allow_command import PATH_KEYS, allow_command
+from deedboxd.policy.profile import Profile, Setting
+from deedboxd.policy.risks import risk_of
+from deedboxd.tools.allow.offers import Offer, Offers
+
+
+def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
+    """Returns anything else that the person should know."""
+    offers.check_ceiling(settings)
+    if not shared:
+        change_grants(offers.folders, offers.project.root, add=settings)
+        return ""
+    change = change_profile(offers.project, offers.context, offers.folders, settings, write=True, vouch=True)
+    if not change.written:
+        return f"A profile has that already, so {change.path} is unchanged."
+    if change.needs_trust:
+        return f"Written to {change.path}, which was not trusted before. Read it, then run `deedbox trust`."
+    return f"Written to {change.path}."
+
+
+def granted(offers: Offers) -> list[Offer]:
+    ceiling, profile = load.read_ceiling(offers.project, offers.context), _profile(offers)
+    listed = []
+    for setting in read_grants(offers.folders, offers.project.root):
+        warning = risk_of(setting, profile, offers.project.root, offers.context.home)
+        path = offers.path_of(setting) if setting.key in PATH_KEYS else "/"
+        if not ceiling.permits(setting):
+            warning = f"Not in force: the administrator's ceiling in {ceiling.path} does not permit it."
+        elif os.path.realpath(path) != path:
+            warning = "This passes through a link, which a grant never follows."
+        listed.append(_described(offers, setting, warning))
+    return listed
+
+
+def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
+    """Takes back every grant of the word. For a path, that is reading and writing alike."""
+    stored = read_grants(offers.folders, offers.project.root)
+    # A word that spells a stored grant means that grant, whatever else it could be read as.
+    found = [setting for setting in stored if setting.value == word and setting.key not in PATH_KEYS]
+    if not found:
+        wanted = offers.read(word, key)
+        found = _alike(offers, wanted, stored)
+    if not found and wanted.key in PATH_KEYS:
+        target = offers.path_setting(wanted.key, os.path.realpath(offers.path_of(wanted)))
+        found = _alike(offers, target, stored)
+    if not found:
+        if others := _alike(offers, wanted, list(_profile(offers).settings)):
+            raise Refusal(f"that comes from {others[0].source}, so remove it there")
+        raise Refusal(f"{offers.project.root} has no grant of {word}. See: deedbox allow --list")
+    change_grants(offers.folders, offers.project.root, remove=found)
+    return [_described(offers, setting) for setting in found]
+
+
+def _alike(offers: Offers, wanted: Setting, settings: list[Setting]) -> list[Setting]:
+    if wanted.key in PATH_KEYS:
+        path = offers.path_of(wanted)
+        return [each for each in settings if each.key in PATH_KEYS and offers.path_of(each) == path]
+    return [each for each in settings if (each.key, each.value) == (wanted.key, wanted.value)]
+
+
+def _described(offers: Offers, setting: Setting, warning: str = "") -> Offer:
+    return Offer(
+        [setting], offers.opens(setting), allow_command(as_grant(setting), offers.project.root), warning
+    )
+
+
+def _profile(offers: Offers) -> Profile:
+    project, context = offers.project, offers.context
+    return load.assemble(load.review_project(project, context, offers.folders), project, context, {})

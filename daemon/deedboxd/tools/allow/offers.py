@@ -1,0 +1,152 @@
+"""Turns a person's word, or a refused deed, into an offer: the exact grants, and what they open.
+
+An offer holds real paths, so what is granted is what was shown. One that would change nothing for a run,
+because something stronger still refuses, is refused with that cause.
+"""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from deedbox.api.folders import Folders
+from deedboxd.config import load
+from deedboxd.config.effective import load_setting
+from deedboxd.config.grants import as_grant, as_setting, read_grants
+from deedboxd.errors import Refusal
+from deedboxd.policy.allow_command import PATH_KEYS, allow_command
+from deedboxd.policy.allow_words import host_grant, reading_of
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.deeds import Grant
+from deedboxd.policy.endpoints import WEB_PORTS, parse_endpoint
+from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.merge import describe
+from deedboxd.policy.patterns import from_profile
+from deedboxd.policy.profile import Setting
+from deedboxd.policy.risks import risk_of
+from deedboxd.policy.terms import Policy
+from deedboxd.tools.allow import paths
+
+_OPENS = {
+    "files.show": "read {}",
+    "files.write": "read and write {}",
+    "files.devices": "use the device {}",
+    "network.sockets": "connect to the socket {}",
+    "network.allow": "connect to {}",
+    "network.host_ports": "connect to port {} of this machine",
+    "network.allow_requests": "send the request {}",
+    "network.ask": "ask before connecting to {}",
+    "env.pass": "see the real value of {}",
+    "rules.log_only": "pass the rule {}",
+}
+
+
+class Offer(Struct, frozen=True):
+    settings: list[Setting]
+    # Completes "Runs may ...".
+    opens: str
+    # The command that makes it with no question.
+    command: str
+    warning: str = ""
+    # The path as typed, if a link that a run could have planted led elsewhere. A person must then confirm.
+    link: str = ""
+
+
+class Offers:
+    """The offers for one caller in one project."""
+
+    def __init__(self, project: Project, context: Context, folders: Folders) -> None:
+        self.project, self.context, self.folders = project, context, folders
+
+    def read(self, word: str, key: str = "") -> Setting:
+        """The grant that a word names, with no link followed. `key` is that of an option such as --write."""
+        if not key:
+            is_on_disk = "\0" not in word and os.path.lexists(os.path.join(self.context.cwd, word))
+            reading = reading_of(word, is_on_disk, self.context.env)
+            key = {"path": "files.show", "host": "network.allow", "variable": "env.pass"}[reading]
+        if key in PATH_KEYS:
+            return self.path_setting(key, os.path.normpath(paths.absolute(word, self.context)))
+        return as_setting(host_grant(word) if key == "network.allow" else Grant(key, word))
+
+    def for_word(self, word: str, key: str = "") -> Offer:
+        setting = self.read(word, key)
+        if setting.key in PATH_KEYS:
+            return self._for_path(paths.absolute(word, self.context), setting.key == "files.write")
+        return self._checked([setting])
+
+    def for_setting(self, setting: Setting) -> Offer:
+        if setting.key in PATH_KEYS:
+            return self._for_path(self.path_of(setting), setting.key == "files.write")
+        return self._checked([as_setting(as_grant(setting))])
+
+    def path_setting(self, key: str, path: str) -> Setting:
+        return as_setting(Grant(key, paths.spell(path, self.project.root, self.context.home)))
+
+    def path_of(self, setting: Setting) -> str:
+        return from_profile(str(setting.value), self.project.root, self.context.home).base
+
+    def opens(self, setting: Setting) -> str:
+        return _OPENS[setting.key].format(
+            self.path_of(setting) if setting.key in PATH_KEYS else setting.value
+        )
+
+    def check_ceiling(self, settings: Sequence[Setting]) -> None:
+        ceiling = load.read_ceiling(self.project, self.context)
+        for setting in settings:
+            if not ceiling.permits(setting):
+                raise Refusal(
+                    f"the administrator's ceiling in {ceiling.path} does not permit {describe(setting)}"
+                )
+
+    def policy(self, added: Sequence[Setting] = ()) -> Policy:
+        """The policy with these grants. Naming a profile leaves out whatever would need trust."""
+        context = replace(self.context, profile=self.context.profile or "default", vouched=tuple(added))
+        return load_setting(context, self.folders, self.project).policy
+
+    def _for_path(self, typed: str, write: bool) -> Offer:
+        real, named = os.path.realpath(typed), os.path.normpath(typed)
+        if os.path.islink(real):
+            raise Refusal(f"{named} leads into a loop of links")
+        key = paths.key_for(real, write)
+        if key != "files.write" and not os.path.exists(real):
+            raise Refusal(f"{real} does not exist. For a path that runs will make, use --write")
+        files = self.policy().files
+        settings = [self.path_setting(key, real)]
+        if key == "files.write" and files.hiding(real):
+            settings.append(self.path_setting("files.show", real))
+        if named != real and files.hiding(named):
+            # Programs look for it under the link's name. A grant shows the link, and never follows it.
+            settings.append(self.path_setting("files.show", named))
+        offer = self._checked(settings)
+        is_seen = settings[0] in read_grants(self.folders, self.project.root)
+        is_doubtful = named != real and not is_seen and paths.passes_doubtful_link(typed)
+        return replace(offer, link=named) if is_doubtful else offer
+
+    def _checked(self, settings: list[Setting]) -> Offer:
+        """The first setting is the grant itself. Any others only make it reachable."""
+        self.check_ceiling(settings)
+        grant, policy = settings[0], self.policy(settings)
+        risk = risk_of(grant, policy.terms.profile, self.project.root, self.context.home)
+        still = self._judge(grant, policy)
+        if still.action == "deny":
+            source = f" ({still.source})" if still.source else ""
+            cause = f"no grant lets runs {self.opens(grant)}, since this outranks it: {still.rule}{source}"
+            raise Refusal(". ".join(filter(None, (cause, still.note, risk))))
+        return Offer(settings, self.opens(grant), allow_command(as_grant(grant), self.project.root), risk)
+
+    def _judge(self, grant: Setting, policy: Policy) -> Judgement:
+        """What a run would be told when it used the grant."""
+        if grant.key in PATH_KEYS:
+            return policy.files.judge("write" if grant.key == "files.write" else "read", self.path_of(grant))
+        if grant.key == "network.allow":
+            endpoint = parse_endpoint(str(grant.value))
+            port = (endpoint.ports or WEB_PORTS)[-1]
+            if isinstance(endpoint.host, str) and "*" not in endpoint.host:
+                return policy.network.judge_host(endpoint.host, port)
+            if not isinstance(endpoint.host, str) and endpoint.host.num_addresses == 1:
+                return policy.network.judge_host(str(endpoint.host[0]), port)
+        for credential in policy.terms.profile.network.credentials:
+            if (grant.key, grant.value) == ("env.pass", credential.env):
+                return Judgement("deny", "network.credentials", credential.source)
+        return ALLOW

@@ -1,0 +1,35 @@
+"""Finds what a project's runs were last refused, as offers."""
+
+from contextlib import suppress
+
+from deedboxd.config import load
+from deedboxd.config.grants import GRANTABLE
+from deedboxd.errors import Refusal
+from deedboxd.log.reader import Selection
+from deedboxd.log.store import Log
+from deedboxd.policy.deeds import Deed
+from deedboxd.policy.learning import still_wanted
+from deedboxd.tools.allow.offers import Offer, Offers
+
+# An agent goes on after a denial, so the run that was refused is seldom the very last.
+RUNS_SEARCHED = 50
+MAX_OFFERS = 20
+
+
+def last_refused(log: Log, offers: Offers) -> list[Offer]:
+    """The offers for the newest run that was refused something which a grant would still lift."""
+    project, context = offers.project, offers.context
+    profile = load.assemble(load.review_project(project, context, offers.folders), project, context, {})
+    by_run: dict[str, list[Deed]] = {}
+    for run, deed in log.deeds(Selection(project=project.root, last=RUNS_SEARCHED, denied=True)):
+        # Switching off one of the user's own rules is never proposed.
+        if deed.grant and deed.grant.key in GRANTABLE and deed.grant.key != "rules.log_only":
+            by_run.setdefault(run.id, []).append(deed)
+    for deeds in reversed(by_run.values()):
+        found: list[Offer] = []
+        for setting in still_wanted(deeds, profile, project.root, context.home)[:MAX_OFFERS]:
+            with suppress(Refusal):  # no grant can lift this one
+                found.append(offers.for_setting(setting))
+        if found:
+            return found
+    return []
