@@ -110,7 +110,7 @@ def git_setting(data):
     git.risky_change([], [tuple(map(os_text, halves(data)))], "/p/.git/modules/a")
 
 
-@target(4 * KIB, "https://u@a.test:1/b", "[::1]:80", "10.0.0.0/8:1-2", "A_B=c", "*.a.test")
+@target(4 * KIB, "https://u@a.test:1/b", "[::1]:80", "10.0.0.0/8:1-2", "A_B", "*.a.test")
 def allow_word(data):
     if allow_words.reading_of(os_text(data), False, ()) == "host":
         allow_words.host_grant(os_text(data))
