@@ -1,0 +1,166 @@
+"""Masks the secrets in a .env file, and says which files are such.
+
+Loaders disagree on the format, so every line that any of them could take for an assignment is judged as one,
+also in a comment or within another value's quotes. Only secret bytes change, and the length stays.
+"""
+
+import codecs
+import hashlib
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from deedboxd.policy.secret_values import is_secret, secret_parts
+
+MAX_BYTES = 1 << 20
+
+_NAME = re.compile(r"\.env(\..+|[-_].+)?|.+\.env(\.local)?|\.dev\.vars(\..+)?|\.flaskenv", re.DOTALL)
+_EXAMPLE = re.compile(r"(^|[._-])(examples?|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-])", re.I)
+_SOURCE_CODE = re.compile(r"\.([cm]?[jt]sx?|py|rb|go|rs|php|md|gpg|age|enc|swp)$")
+_DEPENDENCIES = re.compile(r"/(node_modules|site-packages)/")
+
+_ASSIGNMENT = re.compile(
+    r"(?:^|(?<=\r))(?:\xef\xbb\xbf)?(?P<comment>[ \t]*+#)?[ \t#]*+(?:(?:export|set|declare -x)[ \t]++)?"
+    r"['\"]?(?P<name>[\w.-]++)['\"]?[ \t]*+(?:=|:(?=[ \t]))[ \t]*+",
+    re.MULTILINE | re.ASCII,
+)
+_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S)
+_LINE = re.compile(r"[^\r\n]*")
+_INLINE_COMMENT = re.compile(r"(^|[ \t])#")
+_REFERENCE = re.compile(r"\$\{\w+\}|\$[A-Z_]+")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(.*?)(?:-----END|\Z)", re.S)
+# Tools check these beginnings, which are no secret.
+_TOKEN_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})|")
+_LABEL = "masked-by-deedbox-"
+_MAX_PARTS = 16
+_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Masked(NamedTuple):
+    content: bytes
+    # The variables that have a stand-in. It can be empty although a comment was masked.
+    names: tuple[str, ...]
+
+
+class _Value(NamedTuple):
+    name: str
+    start: int
+    end: int
+    commented: bool
+
+
+def is_dotenv(path: str) -> bool:
+    """Whether the name is that of a .env file with real values: no example, and none that a package ships."""
+    name = posixpath.basename(path)
+    if not _NAME.fullmatch(name):
+        return False
+    return not (_EXAMPLE.search(name) or _SOURCE_CODE.search(name) or _DEPENDENCIES.search(path))
+
+
+def stand_in(length: int) -> str:
+    """It needs no quoting in a URL or a shell."""
+    return _LABEL.ljust(length, "x")[:length] if length >= len("masked") else "x" * length
+
+
+def credential_stand_in(name: str, real: str) -> str:
+    """What the gateway swaps for the real value. It is the same in every session, so a saved one works."""
+    prefix: str = _TOKEN_PREFIX.findall(real)[0]
+    return (prefix + hashlib.shake_128(name.encode()).hexdigest(len(real)))[: len(real)]
+
+
+def mask(
+    content: bytes, passed: Collection[str] = (), credentials: Collection[str] = (), every_value: bool = False
+) -> Masked:
+    """The file with a stand-in for each secret, or for every value.
+
+    Names that fit a pattern in `passed` stay real. Those in `credentials` get the gateway's stand-in.
+    """
+    text, encode = _decode(content)
+    result = list(text)
+    names: dict[str, None] = {}
+    assigned = list(_values(text))
+
+    for key in _PRIVATE_KEY.finditer(text):
+        result[key.start(1) : key.end(1)] = re.sub(r"[A-Za-z0-9+/](?<!\\n)", "x", key[1])
+    ends = {value.start: value.end for value in assigned}
+    for start, end in _stretches_between(text, ends):
+        _mask_parts(result, text, "", start, end)
+    for name, start, end, commented in assigned:
+        value = text[start:end]
+        if name in credentials and not commented:
+            result[start:end] = credential_stand_in(name, value)
+        elif not commented and any(fnmatchcase(name, pattern) for pattern in passed):
+            result[start:end] = value
+        elif every_value:
+            result[start:end] = stand_in(len(value))
+        elif not _REFERENCE.fullmatch(value):
+            _mask_parts(result, text, name, start, end)
+        if not commented and "".join(result[start:end]) != value and _is_variable(name, value):
+            names[name] = None
+    masked = "".join(result)
+    return Masked(content if masked == text else encode(masked), tuple(names))
+
+
+def values(content: bytes) -> dict[str, str]:
+    """What the file assigns, with quotes taken off and nothing expanded."""
+    text, _ = _decode(content)
+    return {value.name: text[value.start : value.end] for value in _values(text) if not value.commented}
+
+
+def _decode(content: bytes) -> tuple[str, Callable[[str], bytes]]:
+    """Text with a character for each byte, and the way back. Windows' tools may save UTF-16."""
+    encoding = _UTF_16.get(content[:2])
+    if not encoding:
+        return content.decode("latin-1"), lambda new: new.encode("latin-1")
+    even = len(content) // 2 * 2
+    text = content[2:even].decode(encoding, "surrogatepass")
+    return text, lambda new: content[:2] + new.encode(encoding, "surrogatepass") + content[even:]
+
+
+def _values(text: str) -> Iterator[_Value]:
+    for head in _ASSIGNMENT.finditer(text):
+        start, commented = head.end(), bool(head["comment"])
+        line = _LINE.match(text, start)
+        assert line
+        quoted = _QUOTED.match(text, start, line.end() if commented else len(text))
+        if quoted:
+            yield _Value(head["name"], start + 1, quoted.end(1) - 1, commented)
+            continue
+        # In `PASSWORD=#abc` a shell sees no comment.
+        comment = _INLINE_COMMENT.search(line[0], 0 if text[start - 1] in " \t" else 1)
+        value = line[0][: comment.start()] if comment else line[0]
+        yield _Value(head["name"], start, start + len(value.rstrip(" \t")), commented)
+
+
+def _stretches_between(text: str, ends: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """The words that lie in no value. `ends` gives each value's end by its start."""
+    position = 0
+    for start, end in (*sorted(ends.items()), (len(text), len(text))):
+        for word in re.finditer(r"[^ \t\r\n]{12,}", text[position:start]):
+            yield position + word.start(), position + word.end()
+        position = max(position, end)
+
+
+def _mask_parts(result: list[str], text: str, name: str, start: int, end: int) -> None:
+    """A URL keeps all but its password, so that programs can still parse it."""
+    value = text[start:end]
+    if not is_secret(name, value):
+        return
+    parts = [part for part in secret_parts(name, value) if part in value and not _REFERENCE.fullmatch(part)]
+    if value in parts or len(parts) > _MAX_PARTS:
+        result[start:end] = stand_in(len(value))
+        return
+    for part in parts:
+        # In postgres://postgres:postgres@host, only the last is the password.
+        as_password = f":{part}@"
+        only_there = as_password in value and len(part) < len(_LABEL)
+        for found in re.finditer(re.escape(as_password if only_there else part), value):
+            place = start + found.start() + only_there
+            result[place : place + len(part)] = stand_in(len(part))
+
+
+def _is_variable(name: str, value: str) -> bool:
+    """The last line of a key in base64 looks like an assignment, and its `name` must not be printed."""
+    return bool(value.strip("=")) and len(name) <= 100
