@@ -31,7 +31,7 @@ def receiver(box):
     """Its port is bound, but refuses connections until it is started."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Receiver, bind_and_activate=False)
     server.server_bind()
-    server.up, server.refusal, server.records = True, 400, []
+    server.up, server.refusal, server.records = True, 401, []
     thread = threading.Thread(target=server.serve_forever, args=[0.05])
     server.start = lambda: (server.server_activate(), thread.start())
     server.targets = lambda: [record["deedbox.target"].string_value for record in server.records]
@@ -78,6 +78,17 @@ def test_outages_and_a_restart_lose_nothing_and_repeat_nothing(box, log, receive
     box.cli("daemon", "start")
     wait_for(lambda: len(receiver.records) >= 3)
     assert receiver.targets() == ["nobody listens", "it refuses", "no daemon"]
+
+
+def test_a_bad_request_is_not_sent_again_and_holds_up_no_other(box, log, receiver):
+    receiver.up, receiver.refusal = False, 400
+    receiver.start()
+    store(log, "a", [deed("rejected")])
+    wait_for(lambda: "rejected 1 deeds" in box.cli("log").stderr)
+    receiver.up = True
+    store(log, "b", [deed("later")])
+    wait_for(receiver.targets)
+    assert receiver.targets() == ["later"]
 
 
 def test_a_redirect_is_no_delivery(box, log, receiver):

@@ -1,7 +1,8 @@
 """Sends deeds to an OpenTelemetry receiver, as log records over OTLP/HTTP.
 
-The log is the queue. A cursor on disk moves on only when the receiver has accepted all before it, so
-an outage or a restart repeats a few records at most, and `log.record.uid` tells which.
+The log is the queue. A cursor on disk moves on only when the receiver has answered for all before it, so
+an outage or a restart repeats a few records at most, and `log.record.uid` tells which. A request that the
+receiver rejects for its content is not sent again, as OTLP requires. Its deeds stay in the log.
 """
 
 import json
@@ -31,18 +32,22 @@ from deedboxd.policy.deeds import Deed, RunRecord
 
 _CURSOR_VERSION = 1
 _ENTRIES_PER_ROUND = 200
-# Receivers commonly refuse requests over 4 MiB, and a refused one would block the queue for good.
+# Receivers commonly reject requests over 4 MiB.
 _REQUEST_BYTES = 1 << 20
 _VALUE_CHARS = 4096
 _TIMEOUT_SECONDS = 5
+# Bad Request, Content Too Large and Unprocessable Content: the same records can never be accepted.
+_REJECTIONS = (400, 413, 422)
 
 
 class _Session(requests.Session):
     """Keeps why the last request failed. The SDK does not say, and takes a redirect for a delivery."""
 
     fault = ""
+    is_rejected = False
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        self.is_rejected = False
         try:
             response = super().send(request, **options)
         except OSError as error:
@@ -52,6 +57,7 @@ class _Session(requests.Session):
             self.fault = str(cause)
             raise
         self.fault = "" if 200 <= response.status_code < 300 else f"HTTP status {response.status_code}"
+        self.is_rejected = response.status_code in _REJECTIONS
         return response
 
 
@@ -75,6 +81,8 @@ class Exporter:
         self._resource = Resource.create(about)
         self._scope = InstrumentationScope("deedbox", VERSION)
         self._cursor = self._read_cursor()
+        # How many deeds the receiver has rejected since this exporter began.
+        self.rejected = 0
 
     def send_all(self, stopping: threading.Event) -> None:
         """Sends what the log holds past the cursor. Raises Refusal if the receiver does not take it."""
@@ -89,7 +97,8 @@ class Exporter:
                     for index, deed in enumerate(deeds):
                         record = _record(f"{head.link.hex()[:24]}-{index}", run, deed)
                         request.append(ReadableLogRecord(record, self._resource, self._scope))
-                        if (size := size + len(str(record.attributes).encode())) > _REQUEST_BYTES:
+                        size += len(str(record.attributes).encode())
+                        if size > _REQUEST_BYTES:
                             self._send(request)
                             request, size = [], 0
             self._send(request)
@@ -101,12 +110,18 @@ class Exporter:
         self._sender.shutdown()
 
     def _send(self, records: list[ReadableLogRecord]) -> None:
-        if records and (self._sender.export(records) != LogRecordExportResult.SUCCESS or self._session.fault):
-            host, why = (
-                urlsplit(self.settings.endpoint).hostname,
-                self._session.fault or "see the daemon's output",
-            )
+        if not records:
+            return
+        if self._sender.export(records) == LogRecordExportResult.SUCCESS and not self._session.fault:
+            return
+        host, why = (
+            urlsplit(self.settings.endpoint).hostname,
+            self._session.fault or "see the daemon's output",
+        )
+        if not self._session.is_rejected:
             raise Refusal(f"the OTLP receiver at {host} did not take them ({why})")
+        self.rejected += len(records)
+        logging.warning("the OTLP receiver at %s rejected %d deeds (%s)", host, len(records), why)
 
     def _read_cursor(self) -> Head:
         try:

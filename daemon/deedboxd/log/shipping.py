@@ -37,6 +37,10 @@ class Shipping:
                 if exporter := self._current(self._settings.read().otlp):
                     exporter.send_all(self._stopping)
                 pause, self.fault = _PAUSE_SECONDS, ""
+                if exporter and exporter.rejected:
+                    self.fault = (
+                        f"the OTLP receiver rejected {exporter.rejected} deeds. Only the log has them"
+                    )
             # Whatever the library or the network raises, the deeds are still in the log for the next try.
             except Exception as error:
                 pause = min(2 * pause or _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
