@@ -117,7 +117,8 @@ def test_a_passed_secret_is_masked_in_every_report(box, runner):
 
 def test_a_flood_of_denials_buries_no_other_finding(box, runner):
     step = runner.step(f"touch ~/{{1..3000}} 2> /dev/null || true; {SWALLOWED}", "--sarif out.sarif")
-    assert len(read_sarif(box.project / "out.sarif")) == 1000
+    results = read_sarif(box.project / "out.sarif")
+    assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in results}) == 1000
     assert all("credentials_rsaparams" in text for text in (step.summary, step.stderr, step.stdout))
     assert len(step.summary) < 100_000 and len(step.stderr.splitlines()) < 30
 

@@ -48,12 +48,17 @@ def _invocation(step: StepResult) -> dict[str, object]:
 def _result(finding: Finding, step: StepResult, invocation: int) -> dict[str, object]:
     # GitHub refuses a result that has no location.
     artifact = {"uri": quote(os.fsencode(finding.path or step.anchor)), "uriBaseId": "%SRCROOT%"}
+    fingerprint = hashlib.sha256(finding.what.encode()).hexdigest()
     return {
         "ruleId": finding.check,
         "level": "error" if finding.fails else "warning",
         "message": _message(finding.text),
         "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": 1}}}],
-        "partialFingerprints": {"deedbox/v1": hashlib.sha256(finding.what.encode()).hexdigest()},
+        # GitHub reads only the second. Without it, it hashes the line, and findings that share one merge.
+        "partialFingerprints": {
+            "deedbox/v1": fingerprint,
+            "primaryLocationLineHash": fingerprint[:16] + ":1",
+        },
         "provenance": {"invocationIndex": invocation},
     }
 
