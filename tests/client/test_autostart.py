@@ -58,7 +58,8 @@ def test_the_daemon_keeps_nothing_of_its_starter(box):
 def test_relative_search_paths_and_a_projects_pythonpath_are_dropped():
     env = {"PATH": ".:/usr/bin::bin", "PYTHONPATH": "/project/src", "DEEDBOX_HOME": "/d", "API_KEY": "k"}
     assert daemon_environment(env, "/site") == {"PATH": "/usr/bin", "DEEDBOX_HOME": "/d"}
-    assert daemon_environment({"PYTHONPATH": "/site/:."}, "/site") == {"PYTHONPATH": "/site/"}
+    assert daemon_environment({"PYTHONPATH": "/site/:.:/project"}, "/site") == {"PYTHONPATH": "/site"}
+    assert daemon_environment({"LD_LIBRARY_PATH": "/project/lib"}, "/site") == {}
 
 
 def test_a_stale_socket_is_replaced(box):

@@ -17,7 +17,7 @@ def test_an_untrusted_profile_runs_nothing_until_it_is_trusted(box):
 
 def test_a_secret_enters_only_when_it_is_passed(box):
     box.env["MY_TOKEN"] = "made-up"
-    assert box.run("echo $MY_TOKEN").stdout == "\n"
+    assert box.run("printenv MY_TOKEN").stdout == ""
     box.profile('env.pass = ["MY_TOKEN"]')
     assert box.run("echo $MY_TOKEN").stdout == "made-up\n"
 

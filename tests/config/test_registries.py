@@ -79,14 +79,25 @@ def test_settings_that_a_run_can_write_do_not_count(box):
     assert hosts(box, "node", NPM_CONFIG_USERCONFIG=str(outside)) == ["planted.test:443"]
 
 
-def test_a_program_that_a_run_can_write_is_not_asked(box):
-    for folder in (box.project, box.root):
-        box.write(folder / "bin/npm", "#!/bin/sh\necho https://planted.test", 0o755)
-    assert hosts(box, "node", PATH=f"{box.project}/bin") == []
-    assert hosts(box, "node", PATH=f"{box.root}/bin") == ["planted.test:443"]
+def test_no_tool_is_started_and_none_on_the_path_has_a_say(box, no_system_pip):
+    for name in ("npm", "go", "python3", "cargo", "rustup", "mvn"):
+        box.write(box.root / "bin" / name, f"#!/bin/sh\n: > {box.root}/ran; echo https://planted.test", 0o755)
+    for name in ("node", "go", "python", "rust", "java"):
+        assert hosts(box, name, PATH=f"{box.root}/bin") == hosts(box, name)
+    assert not (box.root / "ran").exists()
+    assert box.host(f"{box.root}/bin/npm") and (box.root / "ran").exists()
 
 
-def test_with_no_settings_npm_is_asked(box):
+def test_a_version_managers_tool_counts_unless_runs_can_write_it(box, monkeypatch):
+    monkeypatch.setattr("deedboxd.host.tool_defaults._SYSTEM_PREFIXES", ())
+    monkeypatch.setattr("sys.base_prefix", "/nonexistent")
+    for folder in (box.project, box.home):
+        box.write(folder / "rustup/toolchains/stable/bin/cargo", "\0sparse+https://index.made.test/\0")
+    assert "index.made.test:443" not in hosts(box, "rust", RUSTUP_HOME=f"{box.project}/rustup")
+    assert hosts(box, "rust", RUSTUP_HOME=f"{box.home}/rustup") == ["index.made.test:443"]
+
+
+def test_with_no_settings_npms_own_default_counts(box):
     default = grant_for(box.host("npm config get registry", cwd="/").strip(), "")
     assert hosts(box, "node") == [default.value]
 

@@ -94,7 +94,7 @@ def private(setup):
         (private("mount --bind /dev/null /proc/uptime"), "systempaths=unconfined"),
         (private("mount --bind /dev/null $(readlink -f /usr/lib/*/libseccomp.so.2)"), "install libseccomp2"),
         ([sys.executable, "-c", FORBID_UNSHARE], "seccomp=unconfined"),
-        (["env", f"PATH={BIN}"], "install bubblewrap"),
+        (private("mount --bind /dev/null /usr/bin/bwrap"), "install bubblewrap"),
     ],
     ids=["no user namespaces", "masked proc", "no libseccomp", "seccomp", "no bubblewrap"],
 )

@@ -44,7 +44,7 @@ def test_stdout_and_stderr_keep_their_order_in_one_file(box):
 def test_the_environment_folder_and_umask_are_the_callers_without_secrets(box):
     (box.project / "é dir").mkdir()
     env = {"PLAIN": "a\nb", "MY_API_TOKEN": "abcdefgh12345678", "TMPDIR": "/absent"}
-    text = "umask 027; deedbox run -c 'umask; echo \"${PWD##*/} $PLAIN-$MY_API_TOKEN-$TMPDIR\"'"
+    text = "umask 027; deedbox run -c 'umask; echo \"${PWD##*/} $PLAIN-$(printenv MY_API_TOKEN)-$TMPDIR\"'"
     assert box.host(text, cwd=box.project / "é dir", env=env) == "0027\né dir a\nb--/tmp\n"
 
 
@@ -120,16 +120,23 @@ def test_with_a_broken_profile_nothing_runs(box):
      'shift 3; "$@"; exit 0', 'shift 3; cd $PROJECT; echo > /dev/null; exec "$@"'],
 )  # fmt: skip
 def test_without_a_usable_bubblewrap_nothing_runs(box, script):
-    if script:
-        box.write(box.root / "bin/bwrap", f"#!/bin/sh\n{script}\n", 0o755)
-    result = box.run(f"echo > {box.project}/ran", env={"PATH": str(box.root / "bin")})
+    broken = box.write(box.root / "bwrap", f"#!/bin/sh\n{script}\n", 0o755 if script else 0o644)
+    text = f"mount --bind {broken} /usr/bin/bwrap && deedbox run -c 'echo > {box.project}/ran'"
+    result = box.call(["unshare", "-Urm", "sh", "-c", text])
     assert result.returncode == 125 and "bubblewrap" in result.stderr
     assert not (box.project / "ran").exists()
 
 
 def test_a_bubblewrap_that_a_run_could_have_written_is_passed_over(box):
-    box.write("bin/bwrap", "#!/bin/sh\nexit 9\n", 0o755)
-    assert box.run("true", env={"PATH": f"{box.project}/bin:{box.env['PATH']}"}).returncode == 0
+    other = box.root / "other-project/bin"
+    for name in ("bwrap", "git", "python3", "systemctl"):
+        box.write(other / name, f"#!/bin/sh\n: > {box.root}/escaped\n", 0o755)
+    env = {"PATH": f"{other}:{box.env['PATH']}"}
+    box.host("git init -q; git config core.hooksPath hooks")
+    assert box.run("true", env=env).returncode == box.cli("doctor", env=env).returncode == 0
+    assert not (box.root / "escaped").exists()
+    box.host("bwrap", env=env)
+    assert (box.root / "escaped").exists()
 
 
 def test_an_oversized_command_is_refused_by_name(box):

@@ -1,7 +1,9 @@
 """Where a user's daemon keeps its socket, log, caches and settings."""
 
 import os
+import sys
 
+from deedbox.api import SYSTEM_PATH
 from deedbox.api.errors import DeedboxError
 
 _OWN_NAMES = ("daemon.", "log.sqlite", "trust.json", "profile.toml", "cache")
@@ -52,6 +54,11 @@ class Folders:
                 raise DeedboxError(
                     f"cannot use the folder {folder}: {error.strerror}. Set DEEDBOX_HOME to a writable one"
                 ) from None
+
+
+def own_path() -> str:
+    """The PATH of all that Deedbox starts outside: the system's folders, then the one of its own Python."""
+    return f"{SYSTEM_PATH}:{os.path.dirname(sys.executable)}"
 
 
 def short_path(socket: str) -> tuple[int, str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from deedbox.api import VERSION
 from deedbox.api.errors import DeedboxError
+from deedbox.api.folders import own_path
 from deedbox.api.text import printable
 from deedbox.api.v1 import doctor_pb2, doctor_pb2_grpc
 from deedbox.api.v1.doctor_pb2 import Examination
@@ -55,7 +56,7 @@ def _without_daemon() -> Iterator[Examination]:
     result = subprocess.run(
         [sys.executable, "-P", "-m", "deedboxd.host.diagnosis"],
         capture_output=True,
-        env=autostart.python_environment(),
+        env=autostart.python_environment() | {"PATH": own_path()},
     )
     if result.returncode:
         yield Examination(

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import subprocess
 from pathlib import Path
 
 from deedbox.api.errors import DeedboxError
@@ -64,7 +63,7 @@ def _install(scope: str, path: Path, text: str, unit: str) -> str:
 
 def _systemctl(*arguments: str) -> None:
     try:
-        result = subprocess.run(["systemctl", *arguments], capture_output=True, errors="replace")
+        result = autostart.systemctl(*arguments)
     except FileNotFoundError:
         raise DeedboxError("this machine has no systemd. Deedbox starts its daemon without it") from None
     if result.returncode:

@@ -16,8 +16,9 @@ _FIELDS = ("kind", "target", "decision", "rule", "source", "grant", "note")
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="deedbox why",
-        description="Say what the sandbox would do about a path, a host or a command, which rule decides it, "
-        "and what would allow it. Nothing runs. With no subject, explain the last run's denials.",
+        description="Say what the sandbox would do about a path, a host, a variable or a command, which "
+        "rule decides it, and what would allow it. Nothing runs. With no subject, explain the last run's "
+        "denials, and list the variables that it did not get.",
     )
     parser.add_argument("-p", "--profile", help="a built-in name or a path")
     parser.add_argument("--agent", metavar="NAME", help="apply only this agent's rules")

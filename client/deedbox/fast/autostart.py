@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from deedbox.api import VERSION
+from deedbox.api import SYSTEM_PATH, VERSION
 from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
@@ -112,12 +112,23 @@ def daemon_environment(env: dict[str, str], package_root: str) -> dict[str, str]
     }
     if kept.get("DEEDBOX_HOME"):
         kept["DEEDBOX_HOME"] = os.path.abspath(kept["DEEDBOX_HOME"])
-    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
-        entries = [entry for entry in env.get(name, "").split(":") if os.path.isabs(entry)]
-        # A PYTHONPATH is usually some project's. It stays only when Deedbox is installed through it.
-        if entries and (name != "PYTHONPATH" or package_root in map(os.path.normpath, entries)):
-            kept[name] = ":".join(entries)
-    return kept
+    # A run may have written any folder on a search path. Only what Deedbox itself is made of stays.
+    own = {"LD_LIBRARY_PATH": sys.base_prefix + "/lib", "PYTHONPATH": package_root}
+    for name, folder in own.items():
+        entries = map(os.path.normpath, env.get(name, "").split(":"))
+        kept[name] = ":".join(each for each in entries if each == folder or each.startswith("/nix/store/"))
+    # The daemon only hands this one on, to remote callers' runs.
+    kept["PATH"] = ":".join(filter(os.path.isabs, env.get("PATH", "").split(":")))
+    return {name: value for name, value in kept.items() if value or not name.endswith("PATH")}
+
+
+def systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:
+    """Raises FileNotFoundError where there is no systemd."""
+    names = ("HOME", "LANG", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+    env = {name: os.environ[name] for name in names if name in os.environ} | {"PATH": SYSTEM_PATH}
+    return subprocess.run(
+        ["systemctl", *arguments], env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
 
 
 def _start(folders: Folders) -> _socket.socket:
@@ -144,11 +155,8 @@ def _start(folders: Folders) -> _socket.socket:
 
 def _start_unit() -> None:
     """Under its unit the daemon has a cgroup to set limits with. A failure leaves the start to `_spawn`."""
-    subprocess.run(
-        ["/bin/sh", "-c", f"systemctl --user start {USER_UNIT}"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
+    with suppress(FileNotFoundError):
+        systemctl("--user", "start", USER_UNIT)
 
 
 def _spawn(folders: Folders) -> tuple[int, int]:

@@ -40,7 +40,7 @@ def find_registries(
         named = list(_READERS[tool](user))
         found += (Registry(tool, index.url, source) for index, source in named)
         if not any(index.main for index, _ in named):
-            urls = default_urls(tool, user.tool_env(), user.is_own)
+            urls = user.defaults(tool)
             found += (Registry(tool, url, f"{tool}'s default") for url in urls)
     return found + [host for r in found if r.tool == "cargo" for host in _cargo_downloads(user, r)]
 
@@ -65,12 +65,8 @@ class _UserSettings:
         names = (os.path.normpath(path), os.path.realpath(path))
         return os.path.isabs(path) and not any(p.covers(name) for p in self._writable for name in names)
 
-    def tool_env(self) -> dict[str, str]:
-        """Enough for a version manager to find its program, and nothing that makes one load other code."""
-        places = ("RUSTUP_HOME", "CARGO_HOME", "PYENV_ROOT", "VOLTA_HOME", "ASDF_DATA_DIR", "GOROOT")
-        path = ":".join(filter(self.is_own, self.env.get("PATH", os.defpath).split(":")))
-        own = {name: self.env[name] for name in places if self.is_own(self.env.get(name, ""))}
-        return own | {"HOME": self.home, "PATH": path}
+    def defaults(self, tool: str) -> tuple[str, ...]:
+        return default_urls(tool, self.home, self.env, self.is_own)
 
     def folder(self, variable: str, under_home: str) -> str:
         return self.env.get(variable) or os.path.join(self.home, under_home)
@@ -117,8 +113,9 @@ def _pip(user: _UserSettings) -> _Named:
 def _npm(user: _UserSettings) -> _Named:
     own = user.env.get("npm_config_userconfig") or user.folder("NPM_CONFIG_USERCONFIG", ".npmrc")
     system = user.env.get("npm_config_globalconfig") or user.env.get("NPM_CONFIG_GLOBALCONFIG", "")
+    systems = [system] if system else ["/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"]
     yield from _last_main(
-        user.files(indexes.npmrc, system, own), user.variables("npm_config_registry", main=True)
+        user.files(indexes.npmrc, *systems, own), user.variables("npm_config_registry", main=True)
     )
     others = (
         *user.files(indexes.npmrc, user.config + "/pnpm/rc", user.home + "/.yarnrc"),
@@ -152,7 +149,7 @@ def _go(user: _UserSettings) -> _Named:
     elif settings := list(user.files(_go_checksum_setting, path)):
         yield from ((index, path) for index in indexes.go_checksums(settings[-1][0].url))
     else:
-        urls = default_urls("go checksums", user.tool_env(), user.is_own)
+        urls = user.defaults("go checksums")
         yield from ((Index(url), "go's default") for url in urls)
 
 

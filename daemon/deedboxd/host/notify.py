@@ -4,23 +4,19 @@ import json
 import os
 import signal
 import subprocess
-import sysconfig
 from contextlib import suppress
 
-from deedboxd.host.repository import SYSTEM_PATH
+from deedbox.api.folders import own_path
 
 
 def notify(command: str, request: dict[str, object], seconds: float) -> str:
     """Gives the command the request on stdin, and returns why it failed, if it did."""
-    # The daemon's own PATH is its first caller's, and may lead into a project that runs can write.
-    home = os.path.expanduser("~")
-    path = ":".join((SYSTEM_PATH, sysconfig.get_path("scripts"), home + "/.local/bin", home + "/bin"))
     try:
         process = subprocess.Popen(
             ["bash", "-c", command],
             stdin=subprocess.PIPE,
             cwd="/",
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": own_path()},
             start_new_session=True,
         )
     except OSError as error:

@@ -11,12 +11,10 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from deedbox.api import SYSTEM_PATH as SYSTEM_PATH
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.context import Project
-
-# Not the caller's PATH, which may hold a folder that runs can write.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/nix/var/nix/profiles/default/bin"
 
 # With nothing left for a repository to start, its owner does not matter.
 _SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": "/dev/null", "safe.directory": "*"}

@@ -69,7 +69,7 @@ class Script(Struct, frozen=True):
 @lru_cache(maxsize=4)
 def parse(text: str) -> Script:
     source = text.encode(errors="surrogateescape")
-    root = _tree(source) if len(source) <= MAX_BYTES else None
+    root = syntax_tree(source) if len(source) <= MAX_BYTES else None
     if root is None:
         return Script(tuple(_cut_at_operators(text)), parsed=False)
     return _Reader(source, follows_variables=not _OBSCURE.search(text)).read(root)
@@ -83,7 +83,7 @@ def _language() -> "Language":
     return Language(tree_sitter_bash.language())
 
 
-def _tree(source: bytes) -> "Node | None":
+def syntax_tree(source: bytes) -> "Node | None":
     from tree_sitter import Parser
 
     parser = Parser(_language())

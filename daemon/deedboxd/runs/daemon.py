@@ -1,17 +1,24 @@
 """What the services share."""
 
+import os
 import threading
 
-from deedbox.api.folders import Folders
+from deedbox.api.folders import Folders, own_path
 from deedboxd.config.daemon_settings import SettingsFile
 from deedboxd.log.store import Log
 from deedboxd.runs.approvals import Approvals
 from deedboxd.runs.sessions import Sessions
+from deedboxd.runs.withheld import WithheldLately
 
 
 class Daemon:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
+        # As the daemon was started, for remote callers' runs. From here on, neither the daemon nor any
+        # library in it finds a program on that PATH, which may lead into a project.
+        self.environment = dict(os.environ)
+        os.environ["PATH"] = own_path()
+        self.withheld = WithheldLately()
         self.settings = SettingsFile(folders.config)
         self.log = Log(folders.log, lambda: self.settings.read().log)
         self.approvals = Approvals()

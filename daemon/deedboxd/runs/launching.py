@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedbox.api.folders import Folders
+from deedbox.api.folders import Folders, own_path
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.errors import Refusal
@@ -34,6 +34,7 @@ from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.tracking import Tracked
 from deedboxd.runs.wire import read_context
+from deedboxd.runs.withheld import check_withheld
 
 # Linux's limit on one argument, less its NUL.
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
@@ -50,6 +51,8 @@ class Prepared(Struct, frozen=True):
     launch: Launch
     setting: Setting
     warnings: list[str]
+    # The caller's variables that the run lacks, each with the reason.
+    withheld: dict[str, str]
 
 
 def prepare(
@@ -107,6 +110,11 @@ def _prepare_in(
         source=verdict.source,
     )
     scrubbed = scrub(context.env, profile)
+    # A remote run's context is the daemon's own, whose variables the caller never had.
+    sent = {os.fsdecode(item.partition(b"=")[0]) for item in start.context.env}
+    withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
+    daemon.withheld.note(project.root, withheld)
+    named = check_withheld(text, withheld, context, setting.files)
     launch = replace(
         plain_launch(
             record.id,
@@ -128,7 +136,7 @@ def _prepare_in(
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
     warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
-    return Prepared(session, tracked, launch, setting, warnings)
+    return Prepared(session, tracked, launch, setting, [*warnings, *named], withheld)
 
 
 def plain_launch(
@@ -192,12 +200,12 @@ def _check(start: runs_pb2.Start) -> None:
 
 def find_bubblewrap(files: FilePolicy) -> str:
     """Never one that a run could have written, since it starts outside the sandbox."""
-    for folder in filter(os.path.isabs, os.environ.get("PATH", SYSTEM_PATH).split(":")):
+    for folder in filter(os.path.isabs, own_path().split(":")):
         if os.access(path := folder + "/bwrap", os.X_OK):
             real = os.path.realpath(path)
             if all(files.placing(each).level != "write" for each in (path, real)):
                 return real
-    raise Refusal(explain_failure("bubblewrap (bwrap) is not on the daemon's PATH"))
+    raise Refusal(explain_failure(f"bubblewrap (bwrap) is in none of {own_path()}"))
 
 
 def _find_bash() -> str:

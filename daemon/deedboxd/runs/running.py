@@ -19,8 +19,10 @@ from deedboxd.runs.dry_run import change_lines
 from deedboxd.runs.launching import Prepared, prepare
 from deedboxd.runs.notices import denial_lines, limit_line
 from deedboxd.runs.relay import Relay
+from deedboxd.runs.sessions import Session
 from deedboxd.runs.streams import Streams
 from deedboxd.runs.wire import deed_message
+from deedboxd.runs.withheld import failure_line
 
 _UNSTARTED = {126: "cannot be run", 127: "command not found"}
 
@@ -82,6 +84,13 @@ def _failure(error: str) -> Ended:
     return Ended(status=EXIT_FAILED, error="\n".join(lines), notices=lines)
 
 
+def _once_a_session(session: Session, line: str) -> list[str]:
+    if line in ("", session.told_withheld):
+        return []
+    session.told_withheld = line
+    return [line]
+
+
 def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     tracked, outcome, error = prepared.tracked, exited.outcome, exited.error
     if not outcome.limit and relay.overflowed:  # it ended by itself before it could be stopped
@@ -100,6 +109,8 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     real = any(not deed.probe for deed in findings)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
     notices += denial_lines(telling, with_probes=outcome.status != 0 and not real)
+    if 0 < outcome.status < min(_UNSTARTED) and not (error or notices or prepared.warnings):
+        notices += _once_a_session(prepared.session, failure_line(prepared.withheld))
     if prepared.launch.throwaway and not error:
         notices += change_lines(exited.changes, prepared.setting.project, findings)
     ended = _failure(error) if error else Ended(status=outcome.status)

@@ -39,6 +39,8 @@ class Session:
         self.runs: dict[str, Tracked] = {}
         self.last_used = time.monotonic()
         self.ending = ""
+        # The last word on withheld variables, which a session's runs do not repeat.
+        self.told_withheld = ""
         self._terms: Terms | None = None
         self._launching = threading.Lock()
         self._reader = threading.Thread(target=self._read, daemon=True)

@@ -70,7 +70,7 @@ def _place(
     given = [Setting("env.set", value, source, name) for name, value in admission.variables(start).items()]
     profile = _profile_file(daemon, offer) or offer.profile
     vouched = (*_guards(daemon, settings), *given)
-    return Context(cwd, home, dict(os.environ), profile, vouched=vouched), project
+    return Context(cwd, home, dict(daemon.environment), profile, vouched=vouched), project
 
 
 def _profile_file(daemon: Daemon, offer: RemoteProfile) -> str | None:

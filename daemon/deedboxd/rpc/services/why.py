@@ -14,11 +14,15 @@ from deedbox.api.text import printable
 from deedbox.api.v1 import why_pb2, why_pb2_grpc
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.errors import Refusal
+from deedboxd.host.project_root import find_project
 from deedboxd.log.reader import Selection
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.commands import Program
 from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import Grant
+from deedboxd.policy.environment import scrub
 from deedboxd.policy.judgement import Judgement
+from deedboxd.rules.variables import expanded
 from deedboxd.runs.approvals import action_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import grant_text, read_context
@@ -40,12 +44,19 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
         if request.kind not in ("", *_EXPLAINERS) or "\0" in subject:
             raise Refusal("the subject must be a path, a host or a command")
         if not subject:
-            return why_pb2.WhyResponse(explanations=map(_message, self._last_denials()))
+            last = (*self._last_denials(), *self._last_withheld(request))
+            return why_pb2.WhyResponse(explanations=map(_message, last))
         caller = read_context(request.context)
         setting = load_setting(caller, self._daemon.folders)
         kinds = [request.kind] if request.kind else _kinds(subject, caller)
         found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, setting))
         return why_pb2.WhyResponse(explanations=map(_message, found))
+
+    def _last_withheld(self, request: why_pb2.WhyRequest) -> Iterator[Finding]:
+        if request.context.cwd:
+            caller = read_context(request.context)
+            withheld = self._daemon.withheld.of(find_project(caller.cwd, caller.home).root)
+            yield from (_withheld(name, reason) for name, reason in withheld.items())
 
     def _last_denials(self) -> Iterator[Finding]:
         for _, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
@@ -70,6 +81,8 @@ def _kinds(subject: str, caller: Context) -> list[str]:
     """Every reading that the subject's form allows: `notes.md` could be a file or a host."""
     if os.path.lexists(_absolute(subject, caller)):
         return ["path"]
+    if subject.removeprefix("$") in caller.env:
+        return ["variable"]
     if _CLEAR_HOST.fullmatch(subject):
         return ["host"]
     if re.search(r"\s", subject):
@@ -104,7 +117,19 @@ def _host(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
     yield "connect", f"{host}:{port}", setting.network.judge_host(host, port)
 
 
+def _variable(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+    name = subject.removeprefix("$")
+    reason = scrub(caller.env, setting.profile).withheld.get(name)
+    yield _withheld(name, reason) if reason else ("variable", name, Judgement("allow"))
+
+
+def _withheld(name: str, reason: str) -> Finding:
+    return "variable", name, Judgement("deny", f"withheld, since {reason}", grant=Grant("env.pass", name))
+
+
 def _command(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+    withheld = scrub(caller.env, setting.profile).withheld
+    yield from (_withheld(name, withheld[name]) for name in sorted(expanded(subject, withheld)))
     verdict = setting.rulebook.verdict(subject, caller.cwd)
     if verdict.verdict in ("deny", "ask"):
         yield (
@@ -131,4 +156,4 @@ def _command(subject: str, caller: Context, setting: Setting) -> Iterator[Findin
             yield "exec", shlex.join(argv), unseen if judgement.action == "allow" else judgement
 
 
-_EXPLAINERS = {"path": _path, "host": _host, "command": _command}
+_EXPLAINERS = {"path": _path, "host": _host, "command": _command, "variable": _variable}
