@@ -11,6 +11,18 @@ settings.register_profile("seeded", derandomize=True, max_examples=100, deadline
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that use no daemon")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Only a Box starts a daemon. A test has one from the `box` fixture, or its module makes its own."""
+    if config.getoption("--quick"):
+        slow = {item for item in items if "box" in item.fixturenames or hasattr(item.module, "Box")}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
     if isolate.MARK not in os.environ:

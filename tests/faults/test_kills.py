@@ -116,7 +116,8 @@ def test_a_spawn_that_nobody_answers_does_not_keep_its_session_alive():
     """The warden dies between its fork and the exec of bubblewrap, which random moments seldom hit."""
     warden = """if 1:
         import os, select, sys, threading
-        from deedboxd.sandbox import bubblewrap, seccomp
+        from deedboxd.warden.walls import bubblewrap
+        from deedboxd.warden.walls.calls import seccomp
         os.open("/", os.O_PATH)  # or the listener would be number 3, which the child replaces
         listener = seccomp.install(seccomp.program(False))
         threading.Thread(target=lambda: (select.select([listener], [], []), os._exit(0))).start()

@@ -109,7 +109,7 @@ def test_runs_on_many_threads_keep_their_own_deeds(log):
 
 def test_an_ended_run_survives_kill_9(log):
     script = f"""if 1:
-        from deedboxd.audit.store import Log
+        from deedboxd.log.store import Log
         from logs import *
         log = Log({log.path!r})
         for n in range(10**6):
@@ -127,7 +127,7 @@ def test_an_ended_run_survives_kill_9(log):
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
     script = f"""if 1:
         import contextlib, os, pytest
-        from deedboxd.audit.store import *
+        from deedboxd.log.store import *
         from deedboxd.errors import Refusal
         from logs import *
         os.chdir({str(tmp_path)!r})
