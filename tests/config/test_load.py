@@ -121,6 +121,17 @@ def test_trust_ends_when_the_profile_or_a_file_that_it_extends_changes(box):
             load(box)
 
 
+def test_each_accepted_version_stays_trusted_until_it_is_withdrawn(box):
+    for host in ("a.test", "b.test"):
+        box.profile(f'network.allow = ["{host}"]')
+    box.write(".deedbox.toml", 'network.allow = ["a.test"]')
+    assert values(load(box).network.allow) == ["a.test"]
+    box.host("deedbox trust --only")
+    box.write(".deedbox.toml", 'network.allow = ["b.test"]')
+    with pytest.raises(Refusal, match="not trusted"):
+        load(box)
+
+
 def test_a_worktree_shares_trust_and_a_clone_does_not(box):
     box.write(".deedbox.toml", WIDE)
     box.host(

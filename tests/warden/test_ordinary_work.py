@@ -128,7 +128,7 @@ def test_strict_hides_home_but_not_a_project_in_it(box):
         == "mineapp\n"
     )
     result = box.run("cat ~/notes.txt", "-p", "strict", cwd=project)
-    assert result.stdout == "" and 'files.show = ["~/notes.txt"]' in result.stderr
+    assert result.stdout == "" and "deedbox allow ~/notes.txt" in result.stderr
     assert box.run("cat ~/notes.txt", cwd=project).stdout == "private"
 
 

@@ -8,13 +8,18 @@ from deedbox.api.v1 import profiles_pb2, profiles_pb2_grpc
 from deedbox.connection import caller_context, connect
 
 
-def main(argv: list[str]) -> int:
-    argparse.ArgumentParser(
+def parser() -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(
         prog="deedbox trust",
-        description="Trust this project's .deedbox.toml and the files that it extends, until one changes. "
+        description="Trust this project's .deedbox.toml and the files that it extends, as they are now. "
         "It asks nothing, so read them first, or see `deedbox profile show`.",
-    ).parse_args(argv)
-    request = profiles_pb2.TrustProfileRequest(context=caller_context())
+    )
+    made.add_argument("--only", action="store_true", help="withdraw trust from every earlier version")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    request = profiles_pb2.TrustProfileRequest(context=caller_context(), only=parser().parse_args(argv).only)
     with connect() as channel:
         reply = profiles_pb2_grpc.ProfilesStub(channel).TrustProfile(request)
     files = ", ".join(printable(os.fsdecode(path)) for path in reply.files)

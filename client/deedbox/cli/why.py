@@ -10,7 +10,7 @@ from deedbox.api.v1 import why_pb2, why_pb2_grpc
 from deedbox.cli.options import parse_with_command
 from deedbox.connection import caller_context, connect
 
-_FIELDS = ("kind", "target", "decision", "rule", "source", "grant", "note")
+_FIELDS = ("kind", "target", "decision", "rule", "source", "grant", "allow", "note")
 
 
 def main(argv: list[str]) -> int:

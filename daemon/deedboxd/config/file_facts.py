@@ -67,7 +67,7 @@ class Survey(Look):
         entries: list[FileEntry] = []
         for entry in declared:
             entries += [entry] if entry.pattern.base in plain else self._follow(entry, writable)
-        entries += (*self._behind_matches(declared), *self._git_guards(), *self._shield.entries)
+        entries += (*self._behind_matches(declared), *self._git_guards(writable), *self._shield.entries)
         return (*entries, *self._surroundings(entries))
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
@@ -114,11 +114,11 @@ class Survey(Look):
             if stat.S_ISREG(self.mode(real)) and not real.startswith(("/usr/", folder + "/"))
         ]
 
-    def _git_guards(self) -> Iterator[FileEntry]:
+    def _git_guards(self, writable: Sequence[str]) -> Iterator[FileEntry]:
         names = ("hooks", *CONFIG_NAMES, "commondir", "gitdir")
         paths = [f"{folder}/{name}" for folder in repository.git_dirs(self._project) for name in names]
-        if stat.S_ISREG(self.mode(pointer := self._project.root + "/.git")):
-            paths.append(pointer)
+        pointers = (folder + "/.git" for folder in (self._project.root, *writable))
+        paths += (pointer for pointer in dict.fromkeys(pointers) if stat.S_ISREG(self.mode(pointer)))
         present = [path for path in paths if self.mode(path)]
         settings = git_settings(self._project, self._context)
         # Husky's `_` folder only calls the scripts beside it.

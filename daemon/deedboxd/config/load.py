@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
+from deedboxd.config.extra_folders import extra_folders, settings_file
 from deedboxd.config.grants import read_grants, store_path
 from deedboxd.config.layers import Reader
 from deedboxd.config.registries import find_registries
@@ -59,7 +60,8 @@ _cache: dict[object, _Cached] = {}
 def load_profile(project: Project, context: Context, folders: Folders) -> Profile:
     """The profile in force. It is the same object for as long as nothing has changed."""
     chosen = context.profile and (context.profile, context.cwd)
-    key = (project, context.home, chosen, context.vouched, folders.user_profile, folders.trust)
+    agents_file = settings_file(project, context)
+    key = (project, context.home, chosen, context.vouched, folders.user_profile, folders.trust, agents_file)
     old = _cache.get(key)
     if old and old.holds(context.env):
         return old.profile
@@ -119,6 +121,9 @@ def assemble(review: Review, project: Project, context: Context, stamps: dict[st
     admin.add_file(CEILING)
     ceiling = _ceiling(admin, project, context)
     settings = [*review.base.settings, *own, *chosen.settings, *filter(ceiling.permits, review.granted)]
+    if agents_file := settings_file(project, context):
+        stamps[agents_file] = disk.stamp(agents_file)
+        settings += filter(ceiling.permits, extra_folders(agents_file, merge(settings), project, context))
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted
     mirrors = _registry_grants(settings, project, context, stamps)

@@ -1,6 +1,7 @@
-"""Records which profile a person has reviewed in each project.
+"""Records which versions of its profile a person has accepted in each project.
 
-A project has one record, so trusting a new profile withdraws trust from the old one.
+Every accepted version stays trusted, so that switching branches asks nothing. The file lists the latest
+under "projects" and the others under "earlier", which a Deedbox that does not know that key ignores.
 """
 
 import json
@@ -15,6 +16,7 @@ from deedboxd.host.project_root import checkout_top
 from deedboxd.policy.context import Project
 
 FORMAT_VERSION = 1
+MAX_EARLIER = 100
 
 _writing = threading.Lock()
 
@@ -25,19 +27,44 @@ class _Record(msgspec.Struct):
     family: list[str] | None = None
 
 
-def is_trusted(store: str, project: Project, home: str, digest: str) -> bool:
-    family = _family(project, home)
+class _Store(msgspec.Struct):
+    projects: dict[str, _Record]
+    # By project, the oldest first.
+    earlier: dict[str, list[str]]
+
+
+def is_trusted(path: str, project: Project, home: str, digest: str) -> bool:
+    store = _read(path)
     return any(
-        record.sha256 == digest and (root == project.root or (family and record.family == family))
-        for root, record in _read(store).items()
+        digest == store.projects[root].sha256 or digest in store.earlier.get(root, ())
+        for root in _checkouts(store, project, home)
     )
 
 
-def record_trust(store: str, project: Project, home: str, digest: str) -> None:
+def record_trust(path: str, project: Project, home: str, digest: str, *, only: bool = False) -> None:
+    """With `only`, no other version stays trusted, in the project or in its linked worktrees."""
     with _writing:
-        records = _read(store) | {project.root: _Record(digest, _family(project, home))}
-        projects = {root: msgspec.structs.asdict(record) for root, record in records.items()}
-        disk.replace(store, json.dumps({"version": FORMAT_VERSION, "projects": projects}).encode(), 0o600)
+        store = _read(path)
+        for root in _checkouts(store, project, home) if only else ():
+            del store.projects[root]
+            store.earlier.pop(root, None)
+        if project.root in store.projects:
+            known = (*store.earlier.get(project.root, ()), store.projects[project.root].sha256)
+            store.earlier[project.root] = [each for each in known if each != digest][-MAX_EARLIER:]
+        store.projects[project.root] = _Record(digest, _family(project, home))
+        projects = {root: msgspec.structs.asdict(record) for root, record in store.projects.items()}
+        document = {"version": FORMAT_VERSION, "projects": projects, "earlier": store.earlier}
+        disk.replace(path, json.dumps(document).encode(), 0o600)
+
+
+def _checkouts(store: _Store, project: Project, home: str) -> list[str]:
+    """The recorded roots whose trust this project shares: its own, and those of its linked worktrees."""
+    family = _family(project, home)
+    return [
+        root
+        for root, record in store.projects.items()
+        if root == project.root or (family and record.family == family)
+    ]
 
 
 def _family(project: Project, home: str) -> list[str] | None:
@@ -47,14 +74,15 @@ def _family(project: Project, home: str) -> list[str] | None:
     return [project.git_common_dir, os.path.relpath(project.root, top)]
 
 
-def _read(store: str) -> dict[str, _Record]:
+def _read(path: str) -> _Store:
     try:
-        with open(store, "rb") as file:
+        with open(path, "rb") as file:
             document = json.load(file)
         if document["version"] != FORMAT_VERSION:
-            raise Refusal(f"{store} comes from a newer Deedbox: upgrade, or delete it and trust again")
-        return {root: _Record(**record) for root, record in document["projects"].items()}
+            raise Refusal(f"{path} comes from a newer Deedbox: upgrade, or delete it and trust again")
+        projects = {root: _Record(**record) for root, record in document["projects"].items()}
+        return _Store(projects, {root: list(each) for root, each in document.get("earlier", {}).items()})
     except FileNotFoundError:
-        return {}
+        return _Store({}, {})
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise Refusal(f"{store} is damaged: delete it, and run `deedbox trust` in each project") from None
+        raise Refusal(f"{path} is damaged: delete it, and run `deedbox trust` in each project") from None

@@ -20,8 +20,9 @@ OPTIONS = {
     "network.ask": "--ask",
     "rules.log_only": "--log-only",
 }
+# Without its option, a loopback address would mean a port of this machine.
 _NEEDS_NO_OPTION = {
-    "network.allow": re.compile(r"[a-z0-9*][^/]*[.:][^/]*|\[[^/]*"),
+    "network.allow": re.compile(r"(?!127\.|0\.)[a-z0-9*][^/]*[.:][^/]*"),
     "env.pass": re.compile(r"[A-Z_][A-Z0-9_]*"),
 }
 

@@ -59,12 +59,15 @@ def _readings(word: str, is_on_disk: bool, variables: Container[str]) -> list[Re
     return ["path", "host", "variable"] if _VARIABLE.fullmatch(word) else ["path", "host"]
 
 
-def host_grant(word: str) -> Grant:
-    """The grant for a host, with or without a port, or for the host of a URL."""
+def host_grant(word: str, *, as_address: bool = False) -> Grant:
+    """The grant for a host, with or without a port, or for the host of a URL.
+
+    A loopback address means a port of this machine. With `as_address`, it is where an allowed name may lead.
+    """
     is_url = _URL.match(word)
     name, port = _url_parts(word) if is_url else split_port(word.strip())
     host = parse_host(name)
-    if host is not None and is_loopback(host):
+    if host is not None and is_loopback(host) and (isinstance(host, str) or not as_address):
         if not port:
             raise Refusal("name the port on this machine, as in: deedbox allow localhost:5432")
         return Grant("network.host_ports", port)

@@ -98,6 +98,7 @@ def declare(
                 entries += (_entry(level, item, place, project, home) for place in places)
                 if level == "hide" and built_in:
                     entries += (_entry(level, item, item.value, project, other) for other in others)
+    entries += _guards_elsewhere(entries, files, project, home)
     # Showing part of a cache shows the host's copy of it.
     caches = [entry.pattern for entry in entries if entry.level == "cache"]
     shown = [entry for entry in entries if entry.level == "show" and not entry.pattern.glob]
@@ -110,6 +111,22 @@ def declare(
         for entry in dict.fromkeys(entries)
         if entry.level != "cache" or not _misplaced(entry.pattern.base, project, home)
     )
+
+
+def _guards_elsewhere(entries: list[FileEntry], files: Files, project: Project, home: str) -> list[FileEntry]:
+    """Another writable folder may be a project too, so it gets the same guards on what runs later."""
+    folders = [
+        entry.pattern.base
+        for entry in entries
+        if entry.level == "write" and not entry.built_in and not entry.pattern.glob
+    ]
+    guarded = [item for item in files.read_only if item.source.startswith(OWN) and item.value != "."]
+    return [
+        _entry("read_only", item, item.value, Project(folder), home)
+        for folder in folders
+        if not within(folder, project.root) and not within(home, folder)
+        for item in guarded
+    ]
 
 
 def _misplaced(cache: str, project: Project, home: str) -> bool:

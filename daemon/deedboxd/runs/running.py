@@ -108,7 +108,9 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
-    notices += denial_lines(telling, with_probes=outcome.status != 0 and not real)
+    notices += denial_lines(
+        telling, prepared.setting.project.root, with_probes=outcome.status != 0 and not real
+    )
     if 0 < outcome.status < min(_UNSTARTED) and not (error or notices or prepared.warnings):
         notices += _once_a_session(prepared.session, failure_line(prepared.withheld))
     if prepared.launch.throwaway and not error:

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -39,7 +40,7 @@ def test_the_command_in_a_denial_lifts_it_for_this_project_until_it_is_revoked(b
     target = box.home / "it's $(a) *\n\x1b[2J"
     write = {"text": 'echo x > "$T"', "env": {"T": str(target)}}
     command = offered(box.run(**write))
-    assert not target.exists()
+    assert command in box.cli("why").stdout and not target.exists()
     box.host(command)
     assert box.run(**write).returncode == 0 and target.read_text() == "x\n"
     assert list(box.project.iterdir()) == []
@@ -51,10 +52,10 @@ def test_the_command_in_a_denial_lifts_it_for_this_project_until_it_is_revoked(b
 
 def test_a_variable_and_a_key_are_given_only_by_name(box):
     box.write(box.home / ".kube/config", "key")
-    show = {"text": "echo $API_TOKEN; cat ~/.kube/config", "env": {"API_TOKEN": "value"}}
-    assert box.run(**show).stdout == "\n"
+    show = {"text": "env | grep -o ^API.*; cat ~/.kube/config", "env": {"API_TOKEN": "value"}}
+    assert box.run(**show).stdout == ""
     assert "a key or a login" in allow(box, "API_TOKEN", "~/.kube/config")
-    assert box.run(**show).stdout == "value\nkey"
+    assert box.run(**show).stdout == "API_TOKEN=value\nkey"
 
 
 def test_a_grant_needs_no_trust_and_gives_none(box):
@@ -110,3 +111,25 @@ def test_a_damaged_or_newer_store_stops_runs_and_is_kept(box):
         store = box.write("../deedbox/grants.json", content)
         assert cause in box.run("true").stderr and cause in refusal(box, "b.test")
         assert store.read_text() == content
+
+
+def test_a_sibling_worktree_takes_one_grant_and_keeps_its_guards(box):
+    box.host("git init -q; git commit -q --allow-empty -m 1; git worktree add -q ../tree")
+    allow(box, "--write", "../tree")
+    assert box.run("cd ../tree; touch a; git add a; git commit -qm 2").returncode == 0
+    for name in (".git", ".envrc", ".deedbox.toml", ".vscode/tasks.json", "sub/.claude/settings.json"):
+        assert box.run(f"mkdir -p $(dirname ../tree/{name}); echo x > ../tree/{name}").returncode != 0, name
+
+
+def test_only_the_users_own_additional_directories_carry_over(box):
+    def listing(*folders):
+        return json.dumps({"permissions": {"additionalDirectories": folders}})
+
+    box.host("mkdir ~/own ~/clones")
+    box.write(box.home / ".claude/settings.json", listing("~/own", "~"))
+    box.write(".claude/settings.json", listing("~/clones"))
+    box.write(".claude/settings.local.json", listing("~/clones"))
+    box.run("touch ~/own/other-agent", "--agent", "codex")
+    box.run("touch ~/own/x ~/clones/x ~/x", "--agent", "claude")
+    assert [path.relative_to(box.home).parts for path in box.home.rglob("x")] == [("own", "x")]
+    assert os.listdir(box.home / "own") == ["x"]

@@ -38,7 +38,7 @@ def needs_its_entry(box, command, port, inspected=False, **lists):
         return "-p", box.write(box.root / f"{endpoint}.toml", table(**grant, **lists))
 
     assert "dns a.test" in denials(box, command, *allowing(f"b.test:{port}"))
-    assert f'network.allow = ["a.test:{port}"]' in denials(box, command, *allowing(f"a.test:{port - 1}"))
+    assert f"deedbox allow a.test:{port}" in denials(box, command, *allowing(f"a.test:{port - 1}"))
     return works(box, command, *allowing(f"a.test:{port}"))
 
 

@@ -1,6 +1,5 @@
 """Which names are looked up and reached, and what the log and the denials say of them."""
 
-import json
 import re
 import subprocess
 
@@ -31,12 +30,11 @@ def test_refused_names_are_never_looked_up_however_they_are_asked_for(box, site,
 def test_following_each_denials_grant_gets_through_over_ipv4_and_ipv6(box, serve, heard):
     for name, address in (("a.test", "127.0.0.1"), ("six.test", "::1")):
         port = serve(lambda connection: connection.sendall(b"hi"), address)
-        command, allow = f"cat < /dev/tcp/{name}/{port}", []
+        command = f"cat < /dev/tcp/{name}/{port}"
         for cause in (f"dns {name}", f"it leads to {address}"):
             said = denials(box, command)
             assert cause in said and "None" not in said
-            allow += json.loads(re.search(r"network.allow = (.*)", said)[1])
-            box.profile(f"[network]\nallow = {json.dumps(allow)}")
+            box.host(re.search(r"To allow it: (.*)", said)[1])
         assert works(box, command) == "hi"
 
 

@@ -51,7 +51,7 @@ def test_a_busy_port_stops_the_run_until_it_is_free_and_closes_when_unlisted(box
 
 def test_a_server_on_the_hosts_loopback_is_out_of_reach_and_the_denial_says_so(box, site):
     fetch = f"curl -sS http://127.0.0.1:{site.plain}/hello"
-    assert f"network.host_ports = [{site.plain}]" in denials(box, fetch)
+    assert f"deedbox allow localhost:{site.plain}" in denials(box, fetch)
     assert not site.seen
     assert "deedbox:" not in box.run(f"curl http://127.0.0.1:{free_port()}/").stderr
     own = f"import socket as s; own = s.create_server(('127.0.0.1', {site.plain}))"

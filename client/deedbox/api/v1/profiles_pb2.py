@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64\x65\x65\x64\x62ox/api/v1/profiles.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"J\n\x0eProfileSetting\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\x0c\":\n\x12ShowProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"g\n\x13ShowProfileResponse\x12\x0f\n\x07project\x18\x01 \x01(\x0c\x12,\n\x08settings\x18\x02 \x03(\x0b\x32\x1a.deedbox.v1.ProfileSetting\x12\x11\n\tuntrusted\x18\x03 \x01(\t\";\n\x13\x43heckProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"P\n\x14\x43heckProfileResponse\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\x12)\n\x08problems\x18\x02 \x03(\x0b\x32\x17.deedbox.v1.RuleProblem\"Y\n\x0bRuleProblem\x12\x0e\n\x06source\x18\x01 \x01(\x0c\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\x05 \x01(\t\";\n\x13TrustProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"6\n\x14TrustProfileResponse\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\x12\x0f\n\x07widened\x18\x02 \x03(\t\":\n\x12InitProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"@\n\x13InitProfileResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05notes\x18\x03 \x03(\t\"Y\n\x14ImportProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\r\n\x05write\x18\x03 \x01(\x08\"v\n\x13LearnProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\r\n\x05write\x18\x05 \x01(\x08\"`\n\rProfileChange\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64iff\x18\x02 \x01(\t\x12\x0f\n\x07written\x18\x03 \x01(\x08\x12\r\n\x05notes\x18\x04 \x03(\t\x12\x13\n\x0bneeds_trust\x18\x05 \x01(\x08\x32\xea\x03\n\x08Profiles\x12N\n\x0bShowProfile\x12\x1e.deedbox.v1.ShowProfileRequest\x1a\x1f.deedbox.v1.ShowProfileResponse\x12Q\n\x0c\x43heckProfile\x12\x1f.deedbox.v1.CheckProfileRequest\x1a .deedbox.v1.CheckProfileResponse\x12Q\n\x0cTrustProfile\x12\x1f.deedbox.v1.TrustProfileRequest\x1a .deedbox.v1.TrustProfileResponse\x12N\n\x0bInitProfile\x12\x1e.deedbox.v1.InitProfileRequest\x1a\x1f.deedbox.v1.InitProfileResponse\x12L\n\rImportProfile\x12 .deedbox.v1.ImportProfileRequest\x1a\x19.deedbox.v1.ProfileChange\x12J\n\x0cLearnProfile\x12\x1f.deedbox.v1.LearnProfileRequest\x1a\x19.deedbox.v1.ProfileChangeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64\x65\x65\x64\x62ox/api/v1/profiles.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"J\n\x0eProfileSetting\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\x0c\":\n\x12ShowProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"g\n\x13ShowProfileResponse\x12\x0f\n\x07project\x18\x01 \x01(\x0c\x12,\n\x08settings\x18\x02 \x03(\x0b\x32\x1a.deedbox.v1.ProfileSetting\x12\x11\n\tuntrusted\x18\x03 \x01(\t\";\n\x13\x43heckProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"P\n\x14\x43heckProfileResponse\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\x12)\n\x08problems\x18\x02 \x03(\x0b\x32\x17.deedbox.v1.RuleProblem\"Y\n\x0bRuleProblem\x12\x0e\n\x06source\x18\x01 \x01(\x0c\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\x05 \x01(\t\"I\n\x13TrustProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04only\x18\x02 \x01(\x08\"6\n\x14TrustProfileResponse\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\x12\x0f\n\x07widened\x18\x02 \x03(\t\":\n\x12InitProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"@\n\x13InitProfileResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05notes\x18\x03 \x03(\t\"Y\n\x14ImportProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\r\n\x05write\x18\x03 \x01(\x08\"v\n\x13LearnProfileRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\r\n\x05write\x18\x05 \x01(\x08\"`\n\rProfileChange\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64iff\x18\x02 \x01(\t\x12\x0f\n\x07written\x18\x03 \x01(\x08\x12\r\n\x05notes\x18\x04 \x03(\t\x12\x13\n\x0bneeds_trust\x18\x05 \x01(\x08\x32\xea\x03\n\x08Profiles\x12N\n\x0bShowProfile\x12\x1e.deedbox.v1.ShowProfileRequest\x1a\x1f.deedbox.v1.ShowProfileResponse\x12Q\n\x0c\x43heckProfile\x12\x1f.deedbox.v1.CheckProfileRequest\x1a .deedbox.v1.CheckProfileResponse\x12Q\n\x0cTrustProfile\x12\x1f.deedbox.v1.TrustProfileRequest\x1a .deedbox.v1.TrustProfileResponse\x12N\n\x0bInitProfile\x12\x1e.deedbox.v1.InitProfileRequest\x1a\x1f.deedbox.v1.InitProfileResponse\x12L\n\rImportProfile\x12 .deedbox.v1.ImportProfileRequest\x1a\x19.deedbox.v1.ProfileChange\x12J\n\x0cLearnProfile\x12\x1f.deedbox.v1.LearnProfileRequest\x1a\x19.deedbox.v1.ProfileChangeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,19 +45,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RULEPROBLEM']._serialized_start=458
   _globals['_RULEPROBLEM']._serialized_end=547
   _globals['_TRUSTPROFILEREQUEST']._serialized_start=549
-  _globals['_TRUSTPROFILEREQUEST']._serialized_end=608
-  _globals['_TRUSTPROFILERESPONSE']._serialized_start=610
-  _globals['_TRUSTPROFILERESPONSE']._serialized_end=664
-  _globals['_INITPROFILEREQUEST']._serialized_start=666
-  _globals['_INITPROFILEREQUEST']._serialized_end=724
-  _globals['_INITPROFILERESPONSE']._serialized_start=726
-  _globals['_INITPROFILERESPONSE']._serialized_end=790
-  _globals['_IMPORTPROFILEREQUEST']._serialized_start=792
-  _globals['_IMPORTPROFILEREQUEST']._serialized_end=881
-  _globals['_LEARNPROFILEREQUEST']._serialized_start=883
-  _globals['_LEARNPROFILEREQUEST']._serialized_end=1001
-  _globals['_PROFILECHANGE']._serialized_start=1003
-  _globals['_PROFILECHANGE']._serialized_end=1099
-  _globals['_PROFILES']._serialized_start=1102
-  _globals['_PROFILES']._serialized_end=1592
+  _globals['_TRUSTPROFILEREQUEST']._serialized_end=622
+  _globals['_TRUSTPROFILERESPONSE']._serialized_start=624
+  _globals['_TRUSTPROFILERESPONSE']._serialized_end=678
+  _globals['_INITPROFILEREQUEST']._serialized_start=680
+  _globals['_INITPROFILEREQUEST']._serialized_end=738
+  _globals['_INITPROFILERESPONSE']._serialized_start=740
+  _globals['_INITPROFILERESPONSE']._serialized_end=804
+  _globals['_IMPORTPROFILEREQUEST']._serialized_start=806
+  _globals['_IMPORTPROFILEREQUEST']._serialized_end=895
+  _globals['_LEARNPROFILEREQUEST']._serialized_start=897
+  _globals['_LEARNPROFILEREQUEST']._serialized_end=1015
+  _globals['_PROFILECHANGE']._serialized_start=1017
+  _globals['_PROFILECHANGE']._serialized_end=1113
+  _globals['_PROFILES']._serialized_start=1116
+  _globals['_PROFILES']._serialized_end=1606
 # @@protoc_insertion_point(module_scope)

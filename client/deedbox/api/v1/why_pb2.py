@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64\x65\x65\x64\x62ox/api/v1/why.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"Q\n\nWhyRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07subject\x18\x02 \x01(\x0c\x12\x0c\n\x04kind\x18\x03 \x01(\t\"<\n\x0bWhyResponse\x12-\n\x0c\x65xplanations\x18\x01 \x03(\x0b\x32\x17.deedbox.v1.Explanation\"x\n\x0b\x45xplanation\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\x0c\x12\x10\n\x08\x64\x65\x63ision\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\x0c\x12\r\n\x05grant\x18\x06 \x01(\t\x12\x0c\n\x04note\x18\x07 \x01(\t2F\n\x0c\x45xplanations\x12\x36\n\x03Why\x12\x16.deedbox.v1.WhyRequest\x1a\x17.deedbox.v1.WhyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64\x65\x65\x64\x62ox/api/v1/why.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"Q\n\nWhyRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07subject\x18\x02 \x01(\x0c\x12\x0c\n\x04kind\x18\x03 \x01(\t\"<\n\x0bWhyResponse\x12-\n\x0c\x65xplanations\x18\x01 \x03(\x0b\x32\x17.deedbox.v1.Explanation\"\x87\x01\n\x0b\x45xplanation\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\x0c\x12\x10\n\x08\x64\x65\x63ision\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\x0c\x12\r\n\x05grant\x18\x06 \x01(\t\x12\x0c\n\x04note\x18\x07 \x01(\t\x12\r\n\x05\x61llow\x18\x08 \x01(\t2F\n\x0c\x45xplanations\x12\x36\n\x03Why\x12\x16.deedbox.v1.WhyRequest\x1a\x17.deedbox.v1.WhyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WHYREQUEST']._serialized_end=150
   _globals['_WHYRESPONSE']._serialized_start=152
   _globals['_WHYRESPONSE']._serialized_end=212
-  _globals['_EXPLANATION']._serialized_start=214
-  _globals['_EXPLANATION']._serialized_end=334
-  _globals['_EXPLANATIONS']._serialized_start=336
-  _globals['_EXPLANATIONS']._serialized_end=406
+  _globals['_EXPLANATION']._serialized_start=215
+  _globals['_EXPLANATION']._serialized_end=350
+  _globals['_EXPLANATIONS']._serialized_start=352
+  _globals['_EXPLANATIONS']._serialized_end=422
 # @@protoc_insertion_point(module_scope)

@@ -78,6 +78,7 @@ class Explanation(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     GRANT_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    ALLOW_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """read, write, connect or exec; or text, for the verdict of the agents' rules on a command."""
     target: _builtins.bytes
@@ -88,6 +89,8 @@ class Explanation(_message.Message):
     source: _builtins.bytes
     grant: _builtins.str
     note: _builtins.str
+    allow: _builtins.str
+    """The `deedbox allow` command that makes the grant."""
     def __init__(
         self,
         *,
@@ -98,10 +101,11 @@ class Explanation(_message.Message):
         source: _builtins.bytes = ...,
         grant: _builtins.str = ...,
         note: _builtins.str = ...,
+        allow: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "grant", b"grant", "kind", b"kind", "note", b"note", "rule", b"rule", "source", b"source", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "decision", b"decision", "grant", b"grant", "kind", b"kind", "note", b"note", "rule", b"rule", "source", b"source", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

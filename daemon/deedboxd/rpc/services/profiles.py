@@ -54,8 +54,8 @@ class Profiles(profiles_pb2_grpc.ProfilesServicer):
     ) -> profiles_pb2.TrustProfileResponse:
         project, context = _locate(request.context)
         review = load.review_project(project, context, self._folders)
-        if review.own.contents:
-            record_trust(self._folders.trust, project, context.home, review.own.digest())
+        if review.own.contents or request.only:
+            record_trust(self._folders.trust, project, context.home, review.own.digest(), only=request.only)
         return profiles_pb2.TrustProfileResponse(
             files=map(os.fsencode, review.own.contents),
             widened=(printable(describe(setting)) for setting in review.widened),

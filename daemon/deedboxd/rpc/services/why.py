@@ -17,6 +17,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project
 from deedboxd.log.reader import Selection
 from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.commands import Program
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Grant
@@ -44,27 +45,28 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
         if request.kind not in ("", *_EXPLAINERS) or "\0" in subject:
             raise Refusal("the subject must be a path, a host or a command")
         if not subject:
-            last = (*self._last_denials(), *self._last_withheld(request))
-            return why_pb2.WhyResponse(explanations=map(_message, last))
+            return why_pb2.WhyResponse(explanations=(*self._last_denials(), *self._last_withheld(request)))
         caller = read_context(request.context)
         setting = load_setting(caller, self._daemon.folders)
         kinds = [request.kind] if request.kind else _kinds(subject, caller)
         found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, setting))
-        return why_pb2.WhyResponse(explanations=map(_message, found))
+        return why_pb2.WhyResponse(explanations=(_message(each, setting.project.root) for each in found))
 
-    def _last_withheld(self, request: why_pb2.WhyRequest) -> Iterator[Finding]:
+    def _last_withheld(self, request: why_pb2.WhyRequest) -> Iterator[why_pb2.Explanation]:
         if request.context.cwd:
             caller = read_context(request.context)
-            withheld = self._daemon.withheld.of(find_project(caller.cwd, caller.home).root)
-            yield from (_withheld(name, reason) for name, reason in withheld.items())
+            root = find_project(caller.cwd, caller.home).root
+            for name, reason in self._daemon.withheld.of(root).items():
+                yield _message(_withheld(name, reason), root)
 
-    def _last_denials(self) -> Iterator[Finding]:
-        for _, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
+    def _last_denials(self) -> Iterator[why_pb2.Explanation]:
+        for run, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
             judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
-            yield deed.kind, action_of(deed) if deed.kind == "exec" else deed.target, judgement
+            target = action_of(deed) if deed.kind == "exec" else deed.target
+            yield _message((deed.kind, target, judgement), run.project)
 
 
-def _message(finding: Finding) -> why_pb2.Explanation:
+def _message(finding: Finding, root: str) -> why_pb2.Explanation:
     kind, target, judgement = finding
     return why_pb2.Explanation(
         kind=kind,
@@ -73,6 +75,7 @@ def _message(finding: Finding) -> why_pb2.Explanation:
         rule=printable(judgement.rule or ""),
         source=os.fsencode(judgement.source or ""),
         grant=grant_text(judgement.grant) if judgement.grant else "",
+        allow=allow_command(judgement.grant, root) if judgement.grant else "",
         note=printable(judgement.note or ""),
     )
 

@@ -61,6 +61,8 @@ class Offers:
 
     def read(self, word: str, key: str = "") -> Setting:
         """The grant that a word names, with no link followed. `key` is that of an option such as --write."""
+        if key == "network.allow":
+            return as_setting(host_grant(word, as_address=True))
         if not key:
             is_on_disk = "\0" not in word and os.path.lexists(os.path.join(self.context.cwd, word))
             reading = reading_of(word, is_on_disk, self.context.env)
