@@ -6,20 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from deedboxd.policy.keys import KEYS
-from deedboxd.policy.profile import (
-    Approvals,
-    Commands,
-    Credential,
-    Entry,
-    Env,
-    Files,
-    Limits,
-    Network,
-    Profile,
-    Rules,
-    Setting,
-)
+from deedboxd.policy.profile import Credential, Entry, Profile, Setting
 
 
 def slot(setting: Setting) -> tuple[str, object]:
@@ -46,17 +36,9 @@ def merge(settings: Iterable[Setting]) -> Profile:
     for key, group in by_key.items():
         table, _, field = key.rpartition(".")
         tables[table]["passed" if key == "env.pass" else field] = _field(key, group)
-    return Profile(
-        **tables[""],
-        files=Files(**tables["files"]),
-        network=Network(**tables["network"]),
-        env=Env(**tables["env"]),
-        commands=Commands(**tables["commands"]),
-        rules=Rules(**tables["rules"]),
-        limits=Limits(**tables["limits"]),
-        approvals=Approvals(**tables["approvals"]),
-        settings=tuple(settled),
-    )
+    profile = Profile(**tables.pop("", {}), settings=tuple(settled))
+    filled = {table: replace(getattr(profile, table), **fields) for table, fields in tables.items()}
+    return replace(profile, **filled)
 
 
 def _field(key: str, group: list[Setting]) -> object:

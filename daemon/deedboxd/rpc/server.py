@@ -26,7 +26,7 @@ from deedbox.api.v1 import (
 )
 from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
-from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, rules, runs, why
+from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, runs, why
 from deedboxd.runs.daemon import Daemon
 
 MAX_CALLS = 512
@@ -70,7 +70,7 @@ def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
         "Grants": (grants_pb2_grpc.add_GrantsServicer_to_server, grants.Grants(daemon)),
         "Log": (log_pb2_grpc.add_LogServicer_to_server, log.LogService(daemon, shipping)),
         "Profiles": (profiles_pb2_grpc.add_ProfilesServicer_to_server, profiles.Profiles(daemon)),
-        "Rules": (rules_pb2_grpc.add_RulesServicer_to_server, rules.Rules()),
+        "Rules": (rules_pb2_grpc.add_RulesServicer_to_server, why.Rules()),
         "Runs": (runs_pb2_grpc.add_RunsServicer_to_server, runs.Runs(daemon)),
     }
     for add, service in services.values():

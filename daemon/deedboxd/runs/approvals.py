@@ -39,7 +39,8 @@ class Pending(Struct):
     notified: bool = False
 
 
-def action_of(deed: Deed) -> str:
+def _subject(deed: Deed) -> str:
+    """What the person is asked about. It is whole, where a denial's line is cut short."""
     return shlex.join(deed.argv) if deed.kind == "exec" else f"{deed.kind} {deed.target}"
 
 
@@ -75,7 +76,7 @@ class Approvals:
             timer.start()
             for watcher in self._watchers:
                 watcher.put(pending)
-        tracked.tell(printable(f"waiting for approval of {action_of(deed)[:200]} (deedbox approve {name})"))
+        tracked.tell(printable(f"waiting for approval of {_subject(deed)[:200]} (deedbox approve {name})"))
         if settings.notify:
             threading.Thread(target=self._notify, args=[pending, settings.notify], daemon=True).start()
 
@@ -141,7 +142,7 @@ class Approvals:
 def _request(pending: Pending) -> dict[str, object]:
     """The fields that `deedbox approve --json` prints."""
     deed, run = pending.deed, pending.tracked.record
-    asked = {"id": pending.id, "deadline": pending.deadline, "action": action_of(deed)}
+    asked = {"id": pending.id, "deadline": pending.deadline, "action": _subject(deed)}
     place = {"run": run.id, "session": run.session, "project": run.project, "command": pending.command}
     fields = ("kind", "target", "argv", "chain", "rule", "source")
     return asked | place | {name: getattr(deed, name) for name in fields}

@@ -96,19 +96,7 @@ def _prepare_in(
     argv = tuple(map(os.fsdecode, start.argv))
     text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
     verdict = setting.rulebook.verdict(text, context.cwd)
-    record = RunRecord(
-        id=secrets.token_hex(6),
-        session=session.name,
-        time=time.time(),
-        command=text,
-        cwd=context.cwd,
-        project=project.root,
-        mode=profile.mode,
-        agent=context.agent,
-        verdict=verdict.verdict,
-        rule=verdict.rule,
-        source=verdict.source,
-    )
+    record = new_record(session.name, text, context, project, profile.mode, verdict)
     scrubbed = scrub(context.env, profile)
     # A remote run's context is the daemon's own, whose variables the caller never had.
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in start.context.env}
@@ -137,6 +125,25 @@ def _prepare_in(
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
     warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
     return Prepared(session, tracked, launch, setting, [*warnings, *named], withheld)
+
+
+def new_record(
+    session: str, command: str, context: Context, project: Project, mode: Mode, verdict: Verdict
+) -> RunRecord:
+    """The log's record of a run that begins now."""
+    return RunRecord(
+        id=secrets.token_hex(6),
+        session=session,
+        time=time.time(),
+        command=command,
+        cwd=context.cwd,
+        project=project.root,
+        mode=mode,
+        agent=context.agent,
+        verdict=verdict.verdict,
+        rule=verdict.rule,
+        source=verdict.source,
+    )
 
 
 def plain_launch(

@@ -1,4 +1,4 @@
-"""The Explanations service."""
+"""The services that say what would happen, and run nothing: Rules (`check`) and Explanations (`why`)."""
 
 import os
 import re
@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import grpc
 
 from deedbox.api.text import printable
-from deedbox.api.v1 import why_pb2, why_pb2_grpc
+from deedbox.api.v1 import rules_pb2, rules_pb2_grpc, why_pb2, why_pb2_grpc
 from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project
 from deedboxd.log.reader import Selection
@@ -24,7 +25,6 @@ from deedboxd.policy.deeds import Grant
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.judgement import Judgement
 from deedboxd.rules.variables import expanded
-from deedboxd.runs.approvals import action_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import grant_text, read_context
 
@@ -34,6 +34,18 @@ _DECISIONS = {"allow": "allowed", "deny": "denied", "ask": "asked", "audit": "au
 _PORTS = {"http": 80, "https": 443, "ssh": 22, "git": 9418}
 _CLEAR_HOST = re.compile(r"\w+://\S+|[\w.-]+:\d+|[\d.]{7,}|\[?[\da-fA-F]*:[\da-fA-F:.]+(\](:\d+)?)?")
 _NOT_THE_HOSTS = {"private": "this is the session's own copy", "cache": "this is the project's own copy"}
+
+
+class Rules(rules_pb2_grpc.RulesServicer):
+    def CheckText(
+        self, request: rules_pb2.CheckTextRequest, _: grpc.ServicerContext
+    ) -> rules_pb2.CheckTextResponse:
+        context = read_context(request.context)
+        book = load_rules(find_project(context.cwd, context.home), context)
+        found = book.verdict(os.fsdecode(request.text), context.cwd)
+        return rules_pb2.CheckTextResponse(
+            verdict=found.verdict, rule=printable(found.rule or ""), source=os.fsencode(found.source or "")
+        )
 
 
 class Explanations(why_pb2_grpc.ExplanationsServicer):
@@ -62,7 +74,7 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
     def _last_denials(self) -> Iterator[why_pb2.Explanation]:
         for run, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
             judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
-            target = action_of(deed) if deed.kind == "exec" else deed.target
+            target = shlex.join(deed.argv) if deed.kind == "exec" else deed.target
             yield _message((deed.kind, target, judgement), run.project)
 
 

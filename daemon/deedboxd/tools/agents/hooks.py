@@ -18,11 +18,12 @@ from deedboxd.host.project_root import find_project
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
-from deedboxd.policy.deeds import Deed, Outcome, RunRecord
+from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Profile
 from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.launching import new_record
 from deedboxd.runs.notices import denial_lines
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.agent import Agent
@@ -220,19 +221,8 @@ class _Hook:
     def _log(self, command: str, deeds: list[Deed], verdict: Verdict = _NO_VERDICT) -> list[Deed]:
         """Logs the event as a short run, and returns the deeds with their secrets masked."""
         log, profile = self.daemon.log, self._profile()
-        run = RunRecord(
-            id=os.urandom(6).hex(),
-            session=self.session,
-            time=time.time(),
-            command=command,
-            cwd=self.event.cwd,
-            project=self.project.root,
-            mode=profile.mode,
-            agent=self.agent.name,
-            verdict=verdict.verdict,
-            rule=verdict.rule,
-            source=verdict.source,
-        )
+        context = replace(self.context, cwd=self.event.cwd)
+        run = new_record(self.session, command, context, self.project, profile.mode, verdict)
         log.begin(run, scrub(self.context.env, profile).secrets)
         try:
             log.add(run.id, deeds)
