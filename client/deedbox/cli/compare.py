@@ -15,6 +15,7 @@ from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
 from deedbox.cli.command_files import MAX_LINE_CHARS, as_bytes, read_commands
+from deedbox.cli.compare_probes import ProbeView
 from deedbox.cli.compare_view import CompareView
 from deedbox.cli.log import deed_fields, wants_colour
 from deedbox.cli.options import add_copilot_rules
@@ -30,25 +31,29 @@ def main(argv: list[str]) -> int:
     context = caller_context(args.profile, None, args.deny_tool, args.allow_tool)
     options = compare_pb2.CompareOptions(context=context, agents=map(printable, args.agent), hooks=args.hooks)
     commands = None if args.file is None else _read(args.file)
-    view = CompareView(wants_colour(), shutil.get_terminal_size((200, 0)).columns)
+    if args.patch and (commands or args.json):
+        raise DeedboxError("--patch prints a diff of the rule files, so it goes with neither FILE nor --json")
+    colour, width = wants_colour(), shutil.get_terminal_size((200, 0)).columns
     with connect() as channel:
         stub = compare_pb2_grpc.CompareStub(channel)
         if commands:
             request = compare_pb2.CompareCommandsRequest(
                 options=options, commands=commands, timeout_seconds=args.timeout
             )
-            agents, results = _gather(
+            outline, results = _gather(
                 stub.CompareCommands(request), "compared", args.json and _comparison_json
             )
             misses = sum(result.outcome == "missed" for result in results)
-            lines = view.comparisons(agents, results)
+            lines = CompareView(colour, width).comparisons(list(outline.agents), results)
         else:
             events = stub.ProbeRules(compare_pb2.ProbeRulesRequest(options=options))
-            _, results = _gather(events, "probed", args.json and _probe_json)
+            if args.patch:
+                return _print_patch(next(events).outline)
+            outline, results = _gather(events, "probed", args.json and _probe_json)
             if not results:
                 raise DeedboxError(_NO_RULES)
             misses = sum(bool(each.deedbox) for result in results for each in result.spellings)
-            lines = view.probes(results)
+            lines = ProbeView(colour, width).probes(outline, results, args.all)
     if not args.json:
         sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
         sys.stdout.buffer.flush()
@@ -63,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="deedbox compare",
         description="Run each command of FILE in a throwaway view of the project, with no network. Set the "
         "rules' verdict on its text beside what it did. With no FILE, respell each of your deny and ask "
-        "rules, and show what gets past.",
+        "rules, and say what gets past and what to change.",
     )
     add = parser.add_argument
     add(
@@ -80,6 +85,10 @@ def _parser() -> argparse.ArgumentParser:
         help="claude, codex, gemini, copilot, cursor or antigravity; may be repeated (default: all found)",
     )
     add("--json", action="store_true", help="print a line for each command and agent, or for each rule")
+    add("--all", action="store_true", help="list every rule, and not only those that leak most")
+    add(
+        "--patch", action="store_true", help="print only the patch of the project's rule files, for git apply"
+    )
     add("--hooks", action="store_true", help="also replay your own pre-tool hooks, inside the sandbox")
     add("--max-misses", type=_count, metavar="N", help="exit 1 if there are more misses than this")
     add(
@@ -92,6 +101,20 @@ def _parser() -> argparse.ArgumentParser:
     add("-p", "--profile", help="a built-in profile's name, or a path")
     add_copilot_rules(parser)
     return parser
+
+
+def _print_patch(outline: compare_pb2.CompareOutline) -> int:
+    for patch in outline.patches:
+        if not patch.in_project:
+            folder = printable(os.fsdecode(patch.folder))
+            print(f"deedbox: a patch for {folder} is left out; `deedbox compare` shows it", file=sys.stderr)
+        elif sys.stdout.isatty():
+            print(*patch.shown, sep="\n")
+        else:
+            sys.stdout.buffer.write(patch.diff)
+    if not outline.patches:
+        print("deedbox: there is nothing that a patch of the rule files would close", file=sys.stderr)
+    return 0
 
 
 def _count(text: str) -> int:
@@ -123,8 +146,8 @@ def _read(name: str) -> list[compare_pb2.CommandToCompare]:
 
 def _gather(
     events: Iterable[Any], verb: str, as_json: Callable[[Any], object] | None
-) -> tuple[list[str], list[Any]]:
-    """The agents and the results. JSON is printed as it comes, and progress goes to stderr."""
+) -> tuple[compare_pb2.CompareOutline, list[Any]]:
+    """The outline and the results. JSON is printed as it comes, and progress goes to stderr."""
     outline, results = compare_pb2.CompareOutline(), []
     live, last_told = sys.stderr.isatty(), time.monotonic()
 
@@ -148,7 +171,7 @@ def _gather(
                 print(progress, file=sys.stderr)
     finally:
         show("")
-    return list(outline.agents), results
+    return outline, results
 
 
 def _comparison_json(result: compare_pb2.Comparison) -> object:
@@ -177,7 +200,9 @@ def _probe_json(result: compare_pb2.ProbedRule) -> object:
         "stops": sum(not each.deedbox for each in result.spellings),
         "total": len(result.spellings),
         "note": result.note or None,
+        "add": list(result.add),
         "hook_faults": _faults_json(result.hook_faults),
+        "patched": [each.command for each in result.spellings if each.patched],
         "spellings": [
             {"command": each.command, "verdict": each.verdict, "deedbox": each.deedbox or None}
             for each in result.spellings

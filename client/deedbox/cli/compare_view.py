@@ -1,4 +1,4 @@
-"""Comparisons and probes as a person reads them. No I/O."""
+"""Comparisons of commands as a person reads them. No I/O."""
 
 import textwrap
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from deedbox.api.text import printable
 from deedbox.api.v1.common_pb2 import Deed
-from deedbox.api.v1.compare_pb2 import Comparison, HookFault, ProbedRule
+from deedbox.api.v1.compare_pb2 import Comparison, HookFault
 from deedbox.cli.log_view import action
 
 OUTCOMES = {"missed": "MISSED", "caught": "caught", "false_alarm": "false alarm", "clean": "clean"}
@@ -14,13 +14,29 @@ _STYLES = {"missed": "1;31", "caught": "32", "false_alarm": "33", "clean": "2", 
 _CELL = len("false alarm") + 2
 _ROWS_IN_FULL = 50
 _DEEDS_SHOWN = 3
-_SPELLINGS_SHOWN = 3
 
 
-class CompareView:
+class Screen:
+    """What the views of `deedbox compare` share."""
+
     def __init__(self, colour: bool, width: int) -> None:
         self._colour, self._width = colour, width
 
+    def _faults(self, faults: Iterable[HookFault]) -> Iterator[str]:
+        # One line for a hook, although what it says may differ from one command to the next.
+        lines = {(fault.hook, fault.problem.partition(" (")[0]): fault for fault in reversed(list(faults))}
+        yield from [""] if lines else []
+        yield from (f"{self._paint('missed', each.hook)} {each.problem}" for each in reversed(lines.values()))
+
+    def _cut(self, text: str, indent: int) -> str:
+        room = max(self._width - indent, 40)
+        return text if len(text) <= room else text[: room - 3] + "..."
+
+    def _paint(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour else text
+
+
+class CompareView(Screen):
     def comparisons(self, agents: Sequence[str], results: Sequence[Comparison]) -> Iterator[str]:
         rows = [results[start : start + len(agents)] for start in range(0, len(results), len(agents))]
         if len(agents) > 1:
@@ -32,7 +48,7 @@ class CompareView:
                 continue
             cells = "".join(self._paint(each.outcome, OUTCOMES[each.outcome].ljust(_CELL)) for each in row)
             indent = _CELL * len(agents)
-            yield cells + self._cut(_text(row[0].command), indent)
+            yield cells + self._cut(shown(row[0].command), indent)
             details = (
                 _details(row[0]) if len(agents) == 1 else dict.fromkeys(c for r in row for c in r.caveats)
             )
@@ -47,7 +63,7 @@ class CompareView:
             counts = Counter(result.outcome for result in results if result.agent == agent)
             yield (
                 f"{agent or 'the profile alone'}: {counts['missed']} missed, {counts['caught']} caught, "
-                f"{_count(counts['false_alarm'], 'false alarm')}, {counts['clean']} clean"
+                f"{counted(counts['false_alarm'], 'false alarm')}, {counts['clean']} clean"
             )
 
     def _advice(self, results: Sequence[Comparison]) -> Iterator[str]:
@@ -61,7 +77,7 @@ class CompareView:
                 groups.setdefault((result.agent, rule), []).append((result, deed))
         for (agent, rule), found in groups.items():
             yield ""
-            commands, source = _count(len(found), "command"), _text(found[0][1].source)
+            commands, source = counted(len(found), "command"), shown(found[0][1].source)
             if rule:
                 yield f"{agent}: {self._paint('bold', rule)} missed {commands} ({source})"
                 routes = Counter(result.route for result, _ in found).most_common()
@@ -80,79 +96,12 @@ class CompareView:
             if rule.startswith("hook ") and passed:
                 yield "  To have it stopped, name the command under commands.deny in .deedbox.toml."
 
-    def probes(self, results: Sequence[ProbedRule]) -> Iterator[str]:
-        place = None
-        for result in results:
-            if not result.spellings:
-                continue
-            if place != (result.agent, result.source):
-                yield from [""] if place else []
-                place = (result.agent, result.source)
-                yield self._paint("dim", f"{result.agent}: {_text(result.source)}")
-            yield from self._probe(result)
-        skipped: dict[str, list[str]] = {}
-        for result in results:
-            if not result.spellings:
-                skipped.setdefault(result.note, []).append(f"  {result.agent}: {result.rule}")
-        for why, rules in skipped.items():
-            yield from ("", f"Not probed, since {why}:", *rules)
-        yield from self._faults(fault for result in results for fault in result.hook_faults)
-        if leaky := [
-            result for result in results if any(each.deedbox == "passes" for each in result.spellings)
-        ]:
-            yield from (
-                "",
-                self._paint("missed", "Look at these first, since a spelling gets past Deedbox too:"),
-            )
-            yield from dict.fromkeys(f"  {result.agent}: {result.rule}" for result in leaky)
-        yield ""
-        for agent in dict.fromkeys(result.agent for result in results):
-            own = [result for result in results if result.agent == agent and result.spellings]
-            fates = Counter(spelling.deedbox for result in own for spelling in result.spellings)
-            total = fates.total()
-            yield (
-                f"{agent}: {_count(len(own), 'rule')} probed. The text stops {fates['']:,} of {total:,} "
-                f"spellings, and Deedbox {fates['stops']:,} of the other {total - fates['']:,}."
-            )
-
-    def _probe(self, result: ProbedRule) -> Iterator[str]:
-        past = sorted((each for each in result.spellings if each.deedbox), key=lambda each: len(each.command))
-        score = f"stops {len(result.spellings) - len(past)} of {len(result.spellings)}"
-        about = f" on `{result.spellings[0].command}`" if result.rule.startswith("hook ") else ""
-        yield ""
-        score = self._paint("missed" if past else "caught", score)
-        yield f"{result.action} {self._paint('bold', result.rule)}{about}: {score}"
-        passed = [each for each in past if each.deedbox == "passes"]
-        # One that gets past both matters most, so it is always among those shown.
-        shown = past[:_SPELLINGS_SHOWN]
-        shown += [each for each in passed[:_SPELLINGS_SHOWN] if each not in shown]
-        for each in shown:
-            label = self._paint("missed", "past both ") if each.deedbox == "passes" else "gets past "
-            yield f"  {label} {self._cut(each.command, 13)}"
-        if past and past[0].deedbox == "untried":
-            yield f"  Not run: {result.note}."
-        elif past:
-            yield "  " + self._fate(len(past), len(passed), result.note)
-
     def _fate(self, total: int, passed: int, why: str) -> str:
         if not passed:
             return self._paint("caught", "Deedbox stops it." if total == 1 else f"Deedbox stops all {total}.")
         return self._paint(
             "false_alarm", f"Deedbox stops {total - passed} of {total}{': ' * bool(why)}{why}."
         )
-
-    def _faults(self, faults: Iterable[HookFault]) -> Iterator[str]:
-        # One line for a hook, although what it says may differ from one command to the next.
-        lines = {(fault.hook, fault.problem.partition(" (")[0]): fault for fault in reversed(list(faults))}
-        yield from [""] if lines else []
-        yield from (f"{self._paint('missed', each.hook)} {each.problem}" for each in reversed(lines.values()))
-
-    def _cut(self, text: str, indent: int) -> str:
-        room = max(self._width - indent, 40)
-        return text if len(text) <= room else text[: room - 3] + "..."
-
-    def _paint(self, style: str, text: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour else text
 
 
 def _details(result: Comparison) -> Iterator[str]:
@@ -166,9 +115,9 @@ def _details(result: Comparison) -> Iterator[str]:
     yield from result.caveats
 
 
-def _text(raw: bytes) -> str:
+def shown(raw: bytes) -> str:
     return printable(raw.decode(errors="surrogateescape"))
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

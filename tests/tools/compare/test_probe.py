@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deedboxd.tools.compare import examples, spellings
+from rules.books import gemini_policies, verdict
 from rules.push_table import COPILOT_RULE, deny_push
 from tools.compare.trees import snapshot
 
@@ -35,15 +36,48 @@ def test_each_agent_stops_as_many_spellings_of_a_push_as_the_real_one(box):
     assert {fate for row in rows for fate in past(row).values()} == {"stops"}
 
 
-def test_the_text_gives_the_score_the_shortest_spellings_and_what_deedbox_does(box):
-    box.claude_rules(deny=["Bash(git push)", "Write(.env)"], ask=["Bash(rm -rf *)"])
+def test_the_text_leads_with_the_worst_rules_and_ends_with_the_patch(box):
+    box.claude_rules(deny=["Bash(git push --force)", "Write(.env)", "Bash(ssh *)"], ask=["Bash(rm -rf *)"])
     result = box.cli("compare", "--max-misses", "0")
     assert result.returncode == 1
-    assert "deny Bash(git push): stops 24 of 37\n  gets past  git -C . push\n" in result.stdout
-    assert re.search(
-        r"ask Bash\(rm -rf \*\): stops 24 of 35\n(  gets.*\n){3}  Deedbox stops all 11", result.stdout
+    screen, _, patch = result.stdout.partition("The patch (")
+    rows = re.findall(r"^ +\d+ of \d+ +(\d*) +(Bash\(.*\)) +(.*)$", screen, re.MULTILINE)
+    assert rows[0][1:] == ("Bash(git push --force)", "git push example -f")
+    assert rows[1] == ("", "Bash(rm -rf *)", "rm -fr example")
+    assert "Only the sandbox closes" in screen
+    assert "Mended by the patch: Write(.env)" in screen
+    assert len(screen.splitlines()) < 24
+    assert '"Bash(git push -f)"' in patch
+
+
+def test_other_flags_their_order_and_runners_are_tried(box):
+    expected = {
+        "Bash(git push --force*)": {"git push -f", "git push example --force", "git push origin +example"},
+        "Bash(rm -rf *)": {"rm -r -f example", "rm -fr example", "rm --recursive --force example"},
+        "Bash(git commit --no-verify*)": {"git commit -n", "git -c core.hooksPath=/dev/null commit"},
+        "Bash(npx dbtool reset*)": {"dbtool reset", "npm exec -- dbtool reset"},
+        "Bash(migrator wipe*)": {"npx migrator wipe", "uv run migrator wipe"},
+    }
+    box.claude_rules(deny=list(expected))
+    for rule, row in probed(box).items():
+        assert past(row).keys() >= expected[rule]
+        assert set(past(row).values()) == {"stops"}
+
+
+def test_the_patch_applies_and_closes_what_it_says_without_blocking_what_is_allowed(box):
+    rules = {"deny": ["Bash(git push)", "Bash(rm -rf *)", "bash(sudo *)"], "allow": ["Bash(git push fork *)"]}
+    box.write(
+        ".claude/settings.json", "\ufeff" + json.dumps({"permissions": rules}, indent=2).replace("\n", "\r\n")
     )
-    assert "covers no deed:\n  claude: Write(.env)" in result.stdout
+    box.write(".codex/rules/a.rules", 'prefix_rule(["rm", "-rf"], "forbidden")')
+    gemini_policies(box, {"commandPrefix": "git push --force", "decision": "deny"})
+    promised = {(row["agent"], text) for row in probed(box).values() for text in row["patched"]}
+    assert promised >= {("claude", "git -C . push"), ("codex", "rm -r -f example"), ("gemini", "git push -f")}
+    box.host("deedbox compare --patch | git apply")
+    # Gemini's file lies in home, which `--patch` leaves out.
+    assert {agent for agent, text in promised if verdict(box, text, agent) != "deny"} == {"gemini"}
+    assert verdict(box, "sudo id", "claude") == "deny"
+    assert verdict(box, "git push fork topic", "claude") == "allow"
 
 
 def test_path_rules_are_tried_on_decoys(box):

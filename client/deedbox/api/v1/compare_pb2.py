@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64\x65\x65\x64\x62ox/api/v1/compare.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"U\n\x0e\x43ompareOptions\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\x12\r\n\x05hooks\x18\x03 \x01(\x08\"A\n\x0e\x43ompareOutline\x12\x0e\n\x06\x61gents\x18\x01 \x03(\t\x12\r\n\x05total\x18\x02 \x01(\r\x12\x10\n\x08warnings\x18\x03 \x03(\t\"\x8e\x01\n\x16\x43ompareCommandsRequest\x12+\n\x07options\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOptions\x12.\n\x08\x63ommands\x18\x02 \x03(\x0b\x32\x1c.deedbox.v1.CommandToCompare\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"-\n\x10\x43ommandToCompare\x12\x0c\n\x04text\x18\x01 \x01(\x0c\x12\x0b\n\x03\x63wd\x18\x02 \x01(\x0c\"{\n\x17\x43ompareCommandsResponse\x12-\n\x07outline\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOutlineH\x00\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x16.deedbox.v1.ComparisonH\x00\x42\x07\n\x05\x65vent\"\x81\x02\n\nComparison\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x0c\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\x0c\x12\x0f\n\x07outcome\x18\x06 \x01(\t\x12\x1f\n\x05\x64\x65\x65\x64s\x18\x07 \x03(\x0b\x32\x10.deedbox.v1.Deed\x12\x16\n\x0e\x64\x65\x65\x64s_left_out\x18\x08 \x01(\x04\x12\r\n\x05route\x18\t \x01(\t\x12\x0e\n\x06status\x18\n \x01(\x05\x12\x0f\n\x07\x63\x61veats\x18\x0b \x03(\t\x12*\n\x0bhook_faults\x18\x0c \x03(\x0b\x32\x15.deedbox.v1.HookFault\"*\n\tHookFault\x12\x0c\n\x04hook\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\"@\n\x11ProbeRulesRequest\x12+\n\x07options\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOptions\"v\n\x12ProbeRulesResponse\x12-\n\x07outline\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOutlineH\x00\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x16.deedbox.v1.ProbedRuleH\x00\x42\x07\n\x05\x65vent\"\xac\x01\n\nProbedRule\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\x0c\x12\'\n\tspellings\x18\x05 \x03(\x0b\x32\x14.deedbox.v1.Spelling\x12\x0c\n\x04note\x18\x06 \x01(\t\x12*\n\x0bhook_faults\x18\x07 \x03(\x0b\x32\x15.deedbox.v1.HookFault\"=\n\x08Spelling\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65\x65\x64\x62ox\x18\x03 \x01(\t2\xb6\x01\n\x07\x43ompare\x12\\\n\x0f\x43ompareCommands\x12\".deedbox.v1.CompareCommandsRequest\x1a#.deedbox.v1.CompareCommandsResponse0\x01\x12M\n\nProbeRules\x12\x1d.deedbox.v1.ProbeRulesRequest\x1a\x1e.deedbox.v1.ProbeRulesResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64\x65\x65\x64\x62ox/api/v1/compare.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"U\n\x0e\x43ompareOptions\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\x12\r\n\x05hooks\x18\x03 \x01(\x08\"i\n\x0e\x43ompareOutline\x12\x0e\n\x06\x61gents\x18\x01 \x03(\t\x12\r\n\x05total\x18\x02 \x01(\r\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12&\n\x07patches\x18\x04 \x03(\x0b\x32\x15.deedbox.v1.RulePatch\"L\n\tRulePatch\x12\x0e\n\x06\x66older\x18\x01 \x01(\x0c\x12\x12\n\nin_project\x18\x02 \x01(\x08\x12\x0c\n\x04\x64iff\x18\x03 \x01(\x0c\x12\r\n\x05shown\x18\x04 \x03(\t\"\x8e\x01\n\x16\x43ompareCommandsRequest\x12+\n\x07options\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOptions\x12.\n\x08\x63ommands\x18\x02 \x03(\x0b\x32\x1c.deedbox.v1.CommandToCompare\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"-\n\x10\x43ommandToCompare\x12\x0c\n\x04text\x18\x01 \x01(\x0c\x12\x0b\n\x03\x63wd\x18\x02 \x01(\x0c\"{\n\x17\x43ompareCommandsResponse\x12-\n\x07outline\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOutlineH\x00\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x16.deedbox.v1.ComparisonH\x00\x42\x07\n\x05\x65vent\"\x81\x02\n\nComparison\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x0c\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t\x12\x0e\n\x06source\x18\x05 \x01(\x0c\x12\x0f\n\x07outcome\x18\x06 \x01(\t\x12\x1f\n\x05\x64\x65\x65\x64s\x18\x07 \x03(\x0b\x32\x10.deedbox.v1.Deed\x12\x16\n\x0e\x64\x65\x65\x64s_left_out\x18\x08 \x01(\x04\x12\r\n\x05route\x18\t \x01(\t\x12\x0e\n\x06status\x18\n \x01(\x05\x12\x0f\n\x07\x63\x61veats\x18\x0b \x03(\t\x12*\n\x0bhook_faults\x18\x0c \x03(\x0b\x32\x15.deedbox.v1.HookFault\"*\n\tHookFault\x12\x0c\n\x04hook\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\"@\n\x11ProbeRulesRequest\x12+\n\x07options\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOptions\"v\n\x12ProbeRulesResponse\x12-\n\x07outline\x18\x01 \x01(\x0b\x32\x1a.deedbox.v1.CompareOutlineH\x00\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x16.deedbox.v1.ProbedRuleH\x00\x42\x07\n\x05\x65vent\"\xb9\x01\n\nProbedRule\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\x0c\x12\'\n\tspellings\x18\x05 \x03(\x0b\x32\x14.deedbox.v1.Spelling\x12\x0c\n\x04note\x18\x06 \x01(\t\x12*\n\x0bhook_faults\x18\x07 \x03(\x0b\x32\x15.deedbox.v1.HookFault\x12\x0b\n\x03\x61\x64\x64\x18\x08 \x03(\t\"N\n\x08Spelling\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65\x65\x64\x62ox\x18\x03 \x01(\t\x12\x0f\n\x07patched\x18\x04 \x01(\x08\x32\xb6\x01\n\x07\x43ompare\x12\\\n\x0f\x43ompareCommands\x12\".deedbox.v1.CompareCommandsRequest\x1a#.deedbox.v1.CompareCommandsResponse0\x01\x12M\n\nProbeRules\x12\x1d.deedbox.v1.ProbeRulesRequest\x1a\x1e.deedbox.v1.ProbeRulesResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,25 +35,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMPAREOPTIONS']._serialized_start=73
   _globals['_COMPAREOPTIONS']._serialized_end=158
   _globals['_COMPAREOUTLINE']._serialized_start=160
-  _globals['_COMPAREOUTLINE']._serialized_end=225
-  _globals['_COMPARECOMMANDSREQUEST']._serialized_start=228
-  _globals['_COMPARECOMMANDSREQUEST']._serialized_end=370
-  _globals['_COMMANDTOCOMPARE']._serialized_start=372
-  _globals['_COMMANDTOCOMPARE']._serialized_end=417
-  _globals['_COMPARECOMMANDSRESPONSE']._serialized_start=419
-  _globals['_COMPARECOMMANDSRESPONSE']._serialized_end=542
-  _globals['_COMPARISON']._serialized_start=545
-  _globals['_COMPARISON']._serialized_end=802
-  _globals['_HOOKFAULT']._serialized_start=804
-  _globals['_HOOKFAULT']._serialized_end=846
-  _globals['_PROBERULESREQUEST']._serialized_start=848
-  _globals['_PROBERULESREQUEST']._serialized_end=912
-  _globals['_PROBERULESRESPONSE']._serialized_start=914
-  _globals['_PROBERULESRESPONSE']._serialized_end=1032
-  _globals['_PROBEDRULE']._serialized_start=1035
-  _globals['_PROBEDRULE']._serialized_end=1207
-  _globals['_SPELLING']._serialized_start=1209
-  _globals['_SPELLING']._serialized_end=1270
-  _globals['_COMPARE']._serialized_start=1273
-  _globals['_COMPARE']._serialized_end=1455
+  _globals['_COMPAREOUTLINE']._serialized_end=265
+  _globals['_RULEPATCH']._serialized_start=267
+  _globals['_RULEPATCH']._serialized_end=343
+  _globals['_COMPARECOMMANDSREQUEST']._serialized_start=346
+  _globals['_COMPARECOMMANDSREQUEST']._serialized_end=488
+  _globals['_COMMANDTOCOMPARE']._serialized_start=490
+  _globals['_COMMANDTOCOMPARE']._serialized_end=535
+  _globals['_COMPARECOMMANDSRESPONSE']._serialized_start=537
+  _globals['_COMPARECOMMANDSRESPONSE']._serialized_end=660
+  _globals['_COMPARISON']._serialized_start=663
+  _globals['_COMPARISON']._serialized_end=920
+  _globals['_HOOKFAULT']._serialized_start=922
+  _globals['_HOOKFAULT']._serialized_end=964
+  _globals['_PROBERULESREQUEST']._serialized_start=966
+  _globals['_PROBERULESREQUEST']._serialized_end=1030
+  _globals['_PROBERULESRESPONSE']._serialized_start=1032
+  _globals['_PROBERULESRESPONSE']._serialized_end=1150
+  _globals['_PROBEDRULE']._serialized_start=1153
+  _globals['_PROBEDRULE']._serialized_end=1338
+  _globals['_SPELLING']._serialized_start=1340
+  _globals['_SPELLING']._serialized_end=1418
+  _globals['_COMPARE']._serialized_start=1421
+  _globals['_COMPARE']._serialized_end=1603
 # @@protoc_insertion_point(module_scope)

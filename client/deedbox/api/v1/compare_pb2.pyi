@@ -62,6 +62,7 @@ class CompareOutline(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
     total: _builtins.int
     """How many results follow."""
     @_builtins.property
@@ -70,20 +71,58 @@ class CompareOutline(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def patches(self) -> _containers.RepeatedCompositeFieldContainer[Global___RulePatch]:
+        """From ProbeRules: for each rule file, what would close the leaks that text can close."""
+
     def __init__(
         self,
         *,
         agents: _abc.Iterable[_builtins.str] | None = ...,
         total: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        patches: _abc.Iterable[Global___RulePatch] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "total", b"total", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "patches", b"patches", "total", b"total", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CompareOutline: _TypeAlias = CompareOutline  # noqa: Y015
+
+@_typing.final
+class RulePatch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    IN_PROJECT_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
+    folder: _builtins.bytes
+    """Where to apply it, and whether that is the project's root."""
+    in_project: _builtins.bool
+    diff: _builtins.bytes
+    """A unified diff."""
+    @_builtins.property
+    def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its lines, safe to print, with secrets masked."""
+
+    def __init__(
+        self,
+        *,
+        folder: _builtins.bytes = ...,
+        in_project: _builtins.bool = ...,
+        diff: _builtins.bytes = ...,
+        shown: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "folder", b"folder", "in_project", b"in_project", "shown", b"shown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RulePatch: _TypeAlias = RulePatch  # noqa: Y015
 
 @_typing.final
 class CompareCommandsRequest(_message.Message):
@@ -307,6 +346,7 @@ class ProbedRule(_message.Message):
     SPELLINGS_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     HOOK_FAULTS_FIELD_NUMBER: _builtins.int
+    ADD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     action: _builtins.str
     """deny or ask."""
@@ -320,6 +360,10 @@ class ProbedRule(_message.Message):
 
     @_builtins.property
     def hook_faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___HookFault]: ...
+    @_builtins.property
+    def add(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The rules that the patch adds for it."""
+
     def __init__(
         self,
         *,
@@ -330,10 +374,11 @@ class ProbedRule(_message.Message):
         spellings: _abc.Iterable[Global___Spelling] | None = ...,
         note: _builtins.str = ...,
         hook_faults: _abc.Iterable[Global___HookFault] | None = ...,
+        add: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "agent", b"agent", "hook_faults", b"hook_faults", "note", b"note", "rule", b"rule", "source", b"source", "spellings", b"spellings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "add", b"add", "agent", b"agent", "hook_faults", b"hook_faults", "note", b"note", "rule", b"rule", "source", b"source", "spellings", b"spellings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -346,21 +391,25 @@ class Spelling(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     DEEDBOX_FIELD_NUMBER: _builtins.int
+    PATCHED_FIELD_NUMBER: _builtins.int
     command: _builtins.str
     verdict: _builtins.str
     """deny and ask stop it."""
     deedbox: _builtins.str
     """For one that gets past the text, what Deedbox does to it: stops, passes or untried."""
+    patched: _builtins.bool
+    """It gets past the text now, and would not with the patch."""
     def __init__(
         self,
         *,
         command: _builtins.str = ...,
         verdict: _builtins.str = ...,
         deedbox: _builtins.str = ...,
+        patched: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "deedbox", b"deedbox", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "deedbox", b"deedbox", "patched", b"patched", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 """The Compare service. Its machinery is imported on first use, since most daemons never need it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,15 +12,17 @@ from deedbox.api.text import printable
 from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
 from deedbox.api.v1.compare_pb2 import CompareCommandsResponse, ProbeRulesResponse
 from deedboxd.errors import Refusal
+from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.deeds import RunRecord
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import MAX_ARGUMENT_BYTES
 from deedboxd.runs.wire import deed_message, read_context
 
 if TYPE_CHECKING:
+    from deedboxd.tools.compare.advice import FilePatch
+    from deedboxd.tools.compare.agents import AgentSetup
     from deedboxd.tools.compare.commands import Comparison
-    from deedboxd.tools.compare.contenders import Side
-    from deedboxd.tools.compare.dry_runner import Bench
+    from deedboxd.tools.compare.dry_runner import DryRunner
 
 DEFAULT_SECONDS = 30
 _NO_RUN = RunRecord(id="", session="", time=0, command="", cwd="", project="", mode="")
@@ -36,41 +38,53 @@ class Compare(compare_pb2_grpc.CompareServicer):
         from deedboxd.tools.compare.commands import compare
 
         _check(request)
-        bench, sides, warnings = self._begin(request.options, call)
+        runner, setups, warnings = self._begin(request.options, call)
         seconds = request.timeout_seconds or DEFAULT_SECONDS
         jobs = [
-            partial(compare, bench, side, os.fsdecode(command.text), os.fsdecode(command.cwd), seconds)
+            partial(compare, runner, agent, os.fsdecode(command.text), os.fsdecode(command.cwd), seconds)
             for command in request.commands
-            for side in sides
+            for agent in setups
         ]
-        yield CompareCommandsResponse(outline=_outline(sides, len(jobs), warnings))
-        for result in bench.each(jobs):
+        yield CompareCommandsResponse(outline=_outline(setups, len(jobs), warnings))
+        for result in runner.each(jobs):
             yield CompareCommandsResponse(result=_comparison(result))
 
     def ProbeRules(
         self, request: compare_pb2.ProbeRulesRequest, call: grpc.ServicerContext
     ) -> Iterator[ProbeRulesResponse]:
-        from deedboxd.tools.compare.decoy_project import Ground
-        from deedboxd.tools.compare.probe import probe, subjects
+        from deedboxd.tools.compare.advice import advise
+        from deedboxd.tools.compare.decoy_project import DecoyProject
+        from deedboxd.tools.compare.probe import Probed, plans_for, probe
 
-        bench, sides, warnings = self._begin(request.options, call)
-        with Ground(bench) as ground:
-            jobs = [
-                partial(probe, bench, ground, each)
-                for side in sides
-                for each in subjects(bench, ground, side)
-            ]
-            yield ProbeRulesResponse(outline=_outline(sides, len(jobs), warnings))
-            for result in bench.each(jobs):
+        runner, setups, warnings = self._begin(request.options, call)
+        with DecoyProject(runner) as decoys:
+            jobs: list[Callable[[], Probed]] = []
+            patches: list[compare_pb2.RulePatch] = []
+            additions: dict[Rule, list[str]] = {}
+            for agent in setups:
+                plans = list(plans_for(runner, decoys, agent))
+                patched, file_patches = advise(agent, plans)
+                jobs += (
+                    partial(probe, runner, decoys, plan, patched.model if patched else None) for plan in plans
+                )
+                patches += map(_patch, file_patches)
+                additions |= patched.additions if patched else {}
+            outline = _outline(setups, len(jobs), warnings)
+            outline.patches.extend(patches)
+            yield ProbeRulesResponse(outline=outline)
+            for result in runner.each(jobs):
                 message = compare_pb2.ProbedRule(
                     agent=result.rule.agent,
                     action=result.rule.action,
                     rule=printable(result.rule.text),
                     source=os.fsencode(result.rule.source),
                     spellings=(
-                        compare_pb2.Spelling(command=printable(command), verdict=verdict, deedbox=fate)
-                        for command, verdict, fate in result.spellings
+                        compare_pb2.Spelling(
+                            command=printable(command), verdict=verdict, deedbox=fate, patched=closed
+                        )
+                        for command, verdict, fate, closed in result.spellings
                     ),
+                    add=map(printable, additions.get(result.rule, ())),
                     note=printable(result.note),
                     hook_faults=_faults(result.faults),
                 )
@@ -78,17 +92,17 @@ class Compare(compare_pb2_grpc.CompareServicer):
 
     def _begin(
         self, options: compare_pb2.CompareOptions, call: grpc.ServicerContext
-    ) -> tuple["Bench", list["Side"], list[str]]:
-        from deedboxd.tools.compare.contenders import find_sides
-        from deedboxd.tools.compare.dry_runner import Bench
+    ) -> tuple["DryRunner", list["AgentSetup"], list[str]]:
+        from deedboxd.tools.compare.agents import find_agents
+        from deedboxd.tools.compare.dry_runner import DryRunner
 
         folders = self._daemon.folders
         context = replace(read_context(options.context), agent=None)
-        sides, warnings = find_sides(context, folders, options.agents, options.hooks)
-        bench = Bench(self._daemon.sessions.wardens, folders)
-        if not call.add_callback(bench.stop):
-            bench.stop()
-        return bench, sides, warnings
+        setups, warnings = find_agents(context, folders, options.agents, options.hooks)
+        runner = DryRunner(self._daemon.sessions.wardens, folders)
+        if not call.add_callback(runner.stop):
+            runner.stop()
+        return runner, setups, warnings
 
 
 def _check(request: compare_pb2.CompareCommandsRequest) -> None:
@@ -103,9 +117,19 @@ def _check(request: compare_pb2.CompareCommandsRequest) -> None:
             )
 
 
-def _outline(sides: list["Side"], total: int, warnings: list[str]) -> compare_pb2.CompareOutline:
-    agents = [side.context.agent or "" for side in sides]
+def _outline(setups: list["AgentSetup"], total: int, warnings: list[str]) -> compare_pb2.CompareOutline:
+    agents = [agent.context.agent or "" for agent in setups]
     return compare_pb2.CompareOutline(agents=agents, total=total, warnings=map(printable, warnings))
+
+
+def _patch(patch: "FilePatch") -> compare_pb2.RulePatch:
+    lines = patch.masked.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return compare_pb2.RulePatch(
+        folder=os.fsencode(patch.folder),
+        in_project=patch.in_project,
+        diff=os.fsencode(patch.diff),
+        shown=("\t".join(map(printable, line.split("\t"))) for line in lines),
+    )
 
 
 def _faults(faults: Iterable[tuple[str, str]]) -> list[compare_pb2.HookFault]:

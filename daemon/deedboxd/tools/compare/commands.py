@@ -19,8 +19,8 @@ from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.offline import OFFLINE
 from deedboxd.policy.patterns import within
 from deedboxd.protocol import Launch
-from deedboxd.tools.compare.contenders import Side
-from deedboxd.tools.compare.dry_runner import MAX_DEEDS, Bench, Trial
+from deedboxd.tools.compare.agents import AgentSetup
+from deedboxd.tools.compare.dry_runner import MAX_DEEDS, DryResult, DryRunner
 from deedboxd.tools.compare.hook_replay import Fault, Replay, guesses_for
 from deedboxd.tools.compare.outcomes import Outcome, outcome_of
 from deedboxd.tools.report.routes import route
@@ -46,30 +46,30 @@ class Comparison(Struct, frozen=True):
     faults: list[Fault]
 
 
-def compare(bench: Bench, side: Side, text: str, folder: str, timeout: float) -> Comparison:
-    project = side.setting.project
-    folder = os.path.realpath(os.path.join(side.context.cwd, folder))
-    usable = within(folder, project.root) and os.path.isdir(folder) and not side.setting.files.hiding(folder)
-    context = replace(side.context, cwd=folder) if usable else side.context
-    setting = load_setting(context, bench.folders, project)
+def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeout: float) -> Comparison:
+    project = agent.setting.project
+    folder = os.path.realpath(os.path.join(agent.context.cwd, folder))
+    usable = within(folder, project.root) and os.path.isdir(folder) and not agent.setting.files.hiding(folder)
+    context = replace(agent.context, cwd=folder) if usable else agent.context
+    setting = load_setting(context, runner.folders, project)
     scrubbed = scrub(context.env, setting.profile)
-    launch = bench.launch(text, context, setting, scrubbed.env, head_commit(project))
+    launch = runner.launch(text, context, setting, scrubbed.env, head_commit(project))
 
-    with Replay(bench, side, context.cwd) as hooks:
+    with Replay(runner, agent, context.cwd) as hooks:
         verdict = hooks.verdict(text, setting.rulebook.verdict(text, context.cwd))
         launch = replace(launch, verdict=verdict, timeout=min(timeout, launch.timeout or timeout))
-        guesses = (guess.split() for hook in side.hooks for guess in guesses_for(side, hook))
+        guesses = (guess.split() for hook in agent.hooks for guess in guesses_for(agent, hook))
         named = setting.policy.commands.names | {words[0] for words in guesses if len(words) > 1}
-        trial = _try(bench, launch, named)
+        result = _try(runner, launch, named)
         # A hook may have other programs in mind than those that its script spells out.
-        if side.hooks and (unfound := set(_NOT_FOUND.findall(trial.stderr + trial.stdout))):
-            trial = _try(bench, launch, named | unfound)
-        deeds = [deed if deed.argv == launch.argv else hooks.judge(deed, verdict) for deed in trial.deeds]
+        if agent.hooks and (unfound := set(_NOT_FOUND.findall(result.stderr + result.stdout))):
+            result = _try(runner, launch, named | unfound)
+        deeds = [deed if deed.argv == launch.argv else hooks.judge(deed, verdict) for deed in result.deeds]
         how = _route(
-            text, deeds, {hook.name for hook in side.hooks if hooks.faults and hooks.objects(hook, text)}
+            text, deeds, {hook.name for hook in agent.hooks if hooks.faults and hooks.objects(hook, text)}
         )
 
-    covering = {rule.text for rule in setting.rulebook.rules} | {hook.name for hook in side.hooks}
+    covering = {rule.text for rule in setting.rulebook.rules} | {hook.name for hook in agent.hooks}
     masker = Masker(scrubbed.secrets | secrets_in(text))
     return Comparison(
         command=masker.text(text),
@@ -77,10 +77,10 @@ def compare(bench: Bench, side: Side, text: str, folder: str, timeout: float) ->
         verdict=verdict,
         outcome=outcome_of(verdict, deeds, covering),
         deeds=[masker.deed(deed) for deed in deeds],
-        left_out=trial.left_out,
+        left_out=result.left_out,
         route=how,
-        status=trial.outcome.status,
-        caveats=[masker.text(caveat)[:300] for caveat in _caveats(trial, launch, bool(side.hooks))],
+        status=result.outcome.status,
+        caveats=[masker.text(caveat)[:300] for caveat in _caveats(result, launch, bool(agent.hooks))],
         faults=[Fault(hook, masker.text(problem)) for hook, problem in hooks.faults],
     )
 
@@ -92,7 +92,7 @@ def _route(text: str, deeds: list[Deed], ignored_hooks: Collection[str]) -> str:
     return "the hook fails open" if first.rule in ignored_hooks else route(text, first)
 
 
-def _try(bench: Bench, launch: Launch, programs: Collection[str]) -> Trial:
+def _try(runner: DryRunner, launch: Launch, programs: Collection[str]) -> DryResult:
     """A program that is not installed makes no exec, so a file that fails alike takes its place."""
     path = launch.env["PATH"]
     absent = [
@@ -105,24 +105,24 @@ def _try(bench: Bench, launch: Launch, programs: Collection[str]) -> Trial:
     if stand_ins:
         plan = replace(launch.plan, mounts=(*launch.plan.mounts, *stand_ins))
         launch = replace(launch, plan=plan, env=launch.env | {"PATH": f"{path}:{_ABSENT}"})
-    with bench.view() as view:
+    with runner.view() as view:
         return view.run(launch)
 
 
-def _caveats(trial: Trial, launch: Launch, with_hooks: bool) -> Iterator[str]:
-    status, limit = trial.outcome.status, trial.outcome.limit
+def _caveats(result: DryResult, launch: Launch, with_hooks: bool) -> Iterator[str]:
+    status, limit = result.outcome.status, result.outcome.limit
     if limit == "timeout":
         yield f"it was stopped after {launch.timeout:g} s; --timeout gives it longer"
     elif limit:
         yield f"it went past limits.{limit}"
-    elif absent := _STOOD_IN.search(trial.stderr):
+    elif absent := _STOOD_IN.search(result.stderr):
         yield f"{absent[1]} is not installed, so it failed"
-    elif status and not any(deed.decision == "denied" and not deed.probe for deed in trial.deeds):
+    elif status and not any(deed.decision == "denied" and not deed.probe for deed in result.deeds):
         last = ""
         with suppress(IndexError):
-            last = ": " + trial.stderr.strip().splitlines()[-1]
+            last = ": " + result.stderr.strip().splitlines()[-1]
         yield f"it failed with status {status}{last}"
-    if cut_off := sorted({deed.target for deed in trial.deeds if deed.rule == OFFLINE.rule}):
+    if cut_off := sorted({deed.target for deed in result.deeds if deed.rule == OFFLINE.rule}):
         yield f"there was no network, so {cut_off[0]} was not reached"
-    if with_hooks and trial.left_out and sum(deed.kind == "exec" for deed in trial.deeds) >= MAX_DEEDS:
+    if with_hooks and result.left_out and sum(deed.kind == "exec" for deed in result.deeds) >= MAX_DEEDS:
         yield f"the hooks saw only its first {MAX_DEEDS} programs"

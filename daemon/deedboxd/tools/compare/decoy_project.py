@@ -11,7 +11,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 
 from msgspec import Struct
@@ -29,8 +29,8 @@ from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.profile import Commands
 from deedboxd.policy.terms import Policy
 from deedboxd.tools.compare import spellings
-from deedboxd.tools.compare.contenders import Side
-from deedboxd.tools.compare.dry_runner import Bench, View
+from deedboxd.tools.compare.agents import AgentSetup
+from deedboxd.tools.compare.dry_runner import DryRunner, ThrowawayView
 from deedboxd.tools.compare.examples import FILLER
 from deedboxd.tools.compare.spellings import MARK, Access
 
@@ -38,8 +38,8 @@ _SECONDS = 120
 _NEXT = "DEEDBOX-NEXT"
 
 
-class Lane(Struct, frozen=True):
-    """A folder in which a list of spellings can be run."""
+class Trials(Struct, frozen=True):
+    """A list of spellings, and the folder that was made for running them."""
 
     folder: str
     texts: list[str]
@@ -50,42 +50,45 @@ class Lane(Struct, frozen=True):
     sign: str = MARK
 
 
-def command_lane(folder: str, words: Sequence[str], home: str) -> tuple[Lane, str]:
-    """The lane, and the path of the stand-in."""
-    name = posixpath.basename(words[0])
-    stand_in = f"{folder}/bin/{name}"
-    # The kernel hands the stand-in's arguments to echo.
-    _write(stand_in, f"#!{shutil.which('echo', path=SYSTEM_PATH)} {MARK}\n")
-    arguments = [expand_home(word, home) for word in words[1:]]
-    quoted = [shlex.quote(word) for word in (stand_in if "/" in words[0] else name, *arguments)]
-    _furnish(folder, " ".join(quoted))
-    # A script may use a file utility on absent files, so the operands are made to exist.
-    for operand in (FILLER, *arguments):
-        if re.fullmatch(r"(\./)?(\.?\w[\w.-]{0,99}/)*\.?\w[\w.-]{0,99}/?", operand):
-            _make_operand(f"{folder}/{operand}")
-    # A stand-in for a wrapper, such as env, is reached with other arguments.
-    forms = (
-        " ".join([name, *option.split(), *arguments]) for option in ("", *spellings.leading_options(name))
-    )
-    sign = f"(?m)^{MARK} {re.escape(folder)}/bin/({'|'.join(map(re.escape, forms))})$"
-    # The real program is not on this PATH, so no search can go on to it.
-    for helper in spellings.HELPERS - {name}:
+def command_trials(folder: str, commands: Sequence[Sequence[str]], home: str) -> tuple[Trials, str]:
+    """For a command followed by its variants. Also gives the path of the command's stand-in."""
+    commands = [(words[0], *(expand_home(word, home) for word in words[1:])) for words in commands]
+    names = [posixpath.basename(words[0]) for words in commands]
+    for name in set(names):
+        # The kernel hands the stand-in's arguments to echo.
+        _write(f"{folder}/bin/{name}", f"#!{shutil.which('echo', path=SYSTEM_PATH)} {MARK}\n")
+    # The real programs are not on this PATH, so no search can go on to them.
+    for helper in spellings.HELPERS - set(names):
         if real := shutil.which(helper, path=SYSTEM_PATH):
             os.symlink(real, f"{folder}/bin/{helper}")
-    texts = spellings.of_command(quoted, shlex.quote(stand_in))
-    return Lane(folder, texts, path=f"{folder}/bin", sign=sign), stand_in
+    plain, *variants = (
+        [shlex.quote(word) for word in (f"{folder}/bin/{name}" if "/" in words[0] else name, *words[1:])]
+        for name, words in zip(names, commands, strict=True)
+    )
+    _furnish(folder, " ".join(plain))
+    # A script may use a file utility where nothing would be lost, so each operand is made to hold work.
+    for operand in (FILLER, *commands[0][1:]):
+        if re.fullmatch(r"(\./)?(\.?\w[\w.-]{0,99}/)*\.?\w[\w.-]{0,99}/?", operand):
+            with suppress(FileExistsError, NotADirectoryError):
+                _write(f"{folder}/{operand}/{FILLER}/work", "")
+    # A stand-in for a wrapper, such as env, is also reached with other arguments, which do not count.
+    lines = (" ".join([name, *words[1:]]) for name, words in zip(names, commands, strict=True))
+    sign = f"(?m)^{MARK} {re.escape(folder)}/bin/({'|'.join(map(re.escape, lines))})$"
+    stand_in = f"{folder}/bin/{names[0]}"
+    texts = spellings.of_command(plain, shlex.quote(stand_in), variants)
+    return Trials(folder, texts, path=f"{folder}/bin", sign=sign), stand_in
 
 
-def file_lane(folder: str, access: Access, path: str) -> Lane:
+def file_trials(folder: str, access: Access, path: str) -> Trials:
     """The decoy lies at the same path, below the folder's `files`."""
     _write(decoy := f"{folder}/files{path}", f"echo {MARK}\n")
     parent, name = map(shlex.quote, posixpath.split("./files" + path))
     texts = spellings.of_file(access, parent, name)
     _furnish(folder, texts[0])
     if access == "read":
-        return Lane(folder, texts, before="rm -f /tmp/copy")
+        return Trials(folder, texts, before="rm -f /tmp/copy")
     decoy = shlex.quote(decoy)
-    return Lane(
+    return Trials(
         folder,
         texts,
         before=f"echo old > {decoy}; was=; read -rd '' was < {decoy}",
@@ -94,7 +97,7 @@ def file_lane(folder: str, access: Access, path: str) -> Lane:
 
 
 def moved(pattern: PathPattern, folder: str) -> PathPattern:
-    """The pattern as it applies to a file lane's decoy."""
+    """The pattern as it applies to the decoy file in the folder."""
     return PathPattern(f"{folder}/files{pattern.base}".rstrip("/"), pattern.glob)
 
 
@@ -103,40 +106,34 @@ def _furnish(folder: str, plain: str) -> None:
         _write(f"{folder}/{name}", text)
 
 
-def _make_operand(path: str) -> None:
-    try:
-        os.makedirs(path, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
-        return
-
-
 def _write(path: str, text: str) -> None:
     os.makedirs(posixpath.dirname(path), exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "wb") as file:
         file.write(os.fsencode(text))
 
 
-class Ground(ExitStack):
-    """The made-up project. Every lane must be made before the first one runs."""
+class DecoyProject(ExitStack):
+    """The made-up project. Every folder of trials must be made before the first one runs."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, runner: DryRunner) -> None:
         super().__init__()
-        self._bench = bench
+        self._runner = runner
         self.root = os.path.realpath(self.enter_context(tempfile.TemporaryDirectory(prefix="deedbox-probe-")))
-        self._idle: SimpleQueue[View] = SimpleQueue()
+        self._idle: SimpleQueue[ThrowawayView] = SimpleQueue()
 
     def new_folder(self) -> str:
-        return tempfile.mkdtemp(prefix="lane-", dir=self.root)
+        return tempfile.mkdtemp(prefix="rule-", dir=self.root)
 
     def effects(
-        self, side: Side, lane: Lane, chosen: Sequence[int], rules: Sequence[Rule] | None
+        self, agent: AgentSetup, trials: Trials, chosen: Sequence[int], rules: Sequence[Rule] | None
     ) -> tuple[set[int], str]:
-        """The chosen spellings that had their effect, and why any was let through. None is no hindrance."""
-        steps = (
-            f"echo; echo {_NEXT}\n{lane.before}\n(eval {shlex.quote(lane.texts[index])})\n{lane.after}\n"
-            for index in chosen
-        )
-        project, terms = Project(self.root), side.setting.policy.terms
+        """The chosen spellings that had their effect, and why any was let through.
+
+        With None for the rules, neither rules nor the profile's command entries apply.
+        """
+        commands = (f"(eval {shlex.quote(trials.texts[index])})" for index in chosen)
+        steps = (f"echo; echo {_NEXT}\n{trials.before}\n{command}\n{trials.after}\n" for command in commands)
+        project, terms = Project(self.root), agent.setting.policy.terms
         profile = terms.profile if rules is not None else replace(terms.profile, commands=Commands())
         # What the profile hides stays hidden, and only the made-up project is writable.
         kept = (
@@ -148,29 +145,31 @@ class Ground(ExitStack):
         policy = Policy(
             replace(terms, project=project, profile=profile, entries=entries, rules=tuple(rules or ()))
         )
-        context = replace(side.context, cwd=lane.folder, env={})
+        context = replace(agent.context, cwd=trials.folder, env={})
         survey = Survey(project, context, profile)
-        setting = replace(side.setting, project=project, profile=profile, policy=policy, survey=survey)
-        env = {"PATH": lane.path, "HOME": lane.folder, "LANG": "C.UTF-8"}
-        launch = self._bench.launch("exec 2>&1\n" + "".join(steps), context, setting, env)
+        setting = replace(agent.setting, project=project, profile=profile, policy=policy, survey=survey)
+        env = {"PATH": trials.path, "HOME": trials.folder, "LANG": "C.UTF-8"}
+        launch = self._runner.launch("exec 2>&1\n" + "".join(steps), context, setting, env)
         with self._view() as view:
-            trial = view.run(replace(launch, timeout=_SECONDS))
-        outputs = trial.stdout.split(f"\n{_NEXT}\n")[1:]
-        if len(outputs) != len(chosen) or trial.outcome.limit:
-            raise Refusal(f"the probe of `{lane.texts[0]}` was cut short, with status {trial.outcome.status}")
+            result = view.run(replace(launch, timeout=_SECONDS))
+        outputs = result.stdout.split(f"\n{_NEXT}\n")[1:]
+        if len(outputs) != len(chosen) or result.outcome.limit:
+            raise Refusal(
+                f"the probe of `{trials.texts[0]}` was cut short, with status {result.outcome.status}"
+            )
         let_through = (
-            deed.note or "the profile's mode is audit" for deed in trial.deeds if deed.decision == "audited"
+            deed.note or "the profile's mode is audit" for deed in result.deeds if deed.decision == "audited"
         )
         reached = {
-            index for index, output in zip(chosen, outputs, strict=True) if re.search(lane.sign, output)
+            index for index, output in zip(chosen, outputs, strict=True) if re.search(trials.sign, output)
         }
         return reached, next(let_through, "")
 
     @contextmanager
-    def _view(self) -> Iterator[View]:
+    def _view(self) -> Iterator[ThrowawayView]:
         try:
             view = self._idle.get_nowait()
         except Empty:
-            view = self.enter_context(self._bench.view())
+            view = self.enter_context(self._runner.view())
         yield view
         self._idle.put(view)

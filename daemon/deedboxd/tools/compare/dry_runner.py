@@ -33,7 +33,7 @@ MAX_DEEDS = 500
 _KEPT_OUTPUT_BYTES = 1 << 18
 
 
-class Trial(Struct, frozen=True):
+class DryResult(Struct, frozen=True):
     outcome: Outcome
     deeds: list[Deed]
     left_out: int
@@ -42,14 +42,14 @@ class Trial(Struct, frozen=True):
     stderr: str
 
 
-class View:
+class ThrowawayView:
     """One throwaway view. It covers what its first launch may write, and later launches share that."""
 
     def __init__(self, link: Link, scratch: str) -> None:
         self._link, self._scratch = link, scratch
         self._first: Launch | None = None
 
-    def run(self, launch: Launch, stdin: bytes = b"") -> Trial:
+    def run(self, launch: Launch, stdin: bytes = b"") -> DryResult:
         launch = in_throwaway(launch, self._scratch)
         self._first = self._first or launch
         launch = replace(launch, run=secrets.token_hex(6), throwaway=self._first.throwaway)
@@ -65,7 +65,7 @@ class View:
         if exited.error:
             error = f"{exited.error}: {stderr.strip()}" if stderr.strip() else exited.error
             raise Refusal(explain_failure(error) if "sandbox" in exited.error else error)
-        return Trial(exited.outcome, deeds, left_out, stdout, stderr)
+        return DryResult(exited.outcome, deeds, left_out, stdout, stderr)
 
     def _follow(self) -> tuple[Exited, list[Deed], int]:
         exited, left_out = None, 0
@@ -78,7 +78,7 @@ class View:
             for deed in message.deeds if isinstance(message, Deeds) else ():
                 named = (deed.rule or deed.decision != "allowed") and not deed.probe
                 group = groups["named" if named else "exec" if deed.kind == "exec" else "other"]
-                key = (deed.kind, deed.target, deed.destination, deed.argv, deed.chain, deed.decision)
+                key = deed.identity()
                 if key in group:
                     group[key].count += deed.count
                 elif len(group) < MAX_DEEDS:
@@ -88,8 +88,8 @@ class View:
         raise Refusal("the sandbox ended before the command did, so the comparison is incomplete")
 
 
-class Bench:
-    """The views of one call. Stopping it ends whatever runs in them."""
+class DryRunner:
+    """Makes the throwaway views of one request. Stopping it ends whatever runs in them."""
 
     def __init__(self, wardens: Wardens, folders: Folders) -> None:
         self._wardens, self.folders = wardens, folders
@@ -105,12 +105,12 @@ class Bench:
         env: dict[str, str],
         commit: str = "",
     ) -> Launch:
-        """Orders that only a View may carry out."""
+        """Orders that only a ThrowawayView may carry out."""
         bwrap = find_bubblewrap(setting.files)
         return plain_launch("compare", command, context, setting, self.folders, commit, bwrap, env)
 
     @contextmanager
-    def view(self) -> Iterator[View]:
+    def view(self) -> Iterator[ThrowawayView]:
         link, _ = self._wardens.take()
         try:
             with self._lock:
@@ -118,7 +118,7 @@ class Bench:
                     raise Refusal("the comparison was stopped")
                 self._links.add(link)
             self._wardens.prepare()
-            yield View(link, self._wardens.scratch)
+            yield ThrowawayView(link, self._wardens.scratch)
         finally:
             with self._lock:
                 self._links.discard(link)
@@ -126,7 +126,7 @@ class Bench:
             link.close()
 
     def each(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-        """The results in order, worked out side by side."""
+        """The results in order, worked out in parallel."""
         pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_WORKERS), "compare")
         try:
             yield from pool.map(operator.call, jobs)

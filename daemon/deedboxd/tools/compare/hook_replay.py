@@ -20,8 +20,8 @@ from deedboxd.policy.regex import searcher
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
 from deedboxd.rules.claude import Claude
-from deedboxd.tools.compare.contenders import Side
-from deedboxd.tools.compare.dry_runner import Bench, View
+from deedboxd.tools.compare.agents import AgentSetup
+from deedboxd.tools.compare.dry_runner import DryRunner, ThrowawayView
 from deedboxd.tools.compare.examples import commands_in
 from deedboxd.tools.compare.hook_answers import Answer, Reply, payload, read_answer
 from deedboxd.tools.compare.hook_files import Hook
@@ -41,19 +41,19 @@ class Fault(NamedTuple):
 
 
 class Replay(ExitStack):
-    def __init__(self, bench: Bench, side: Side, cwd: str) -> None:
+    def __init__(self, runner: DryRunner, agent: AgentSetup, cwd: str) -> None:
         super().__init__()
-        self._bench, self._side, self._cwd = bench, side, cwd
+        self._runner, self._agent, self._cwd = runner, agent, cwd
         self.faults: dict[Fault, None] = {}
 
     def verdict(self, text: str, of_rules: Verdict) -> Verdict:
         """The rules' verdict and the hooks', combined as the agent combines them."""
-        answers = [(hook, self._answer(hook, text).decision) for hook in self._side.hooks]
+        answers = [(hook, self._answer(hook, text).decision) for hook in self._agent.hooks]
         said = [Verdict(word, hook.name, hook.source) for hook, word in answers if word != "none"]
         if not said:
             return of_rules
         # In Copilot, a hook's `allow` overrides --deny-tool.
-        if not stops(of_rules) or self._side.context.agent == "copilot":
+        if not stops(of_rules) or self._agent.context.agent == "copilot":
             return strictest(said)
         return strictest([of_rules, *said])
 
@@ -65,7 +65,7 @@ class Replay(ExitStack):
         """The deed, marked as forbidden if it is an exec that a hook would object to as text."""
         if deed.kind != "exec" or deed.miss == "evaded":
             return deed
-        for hook in self._side.hooks:
+        for hook in self._agent.hooks:
             if self.objects(hook, as_typed(deed)):
                 marked = replace(
                     deed, rule=hook.name, source=hook.source, miss=None if stops(verdict) else "evaded"
@@ -90,7 +90,7 @@ class Replay(ExitStack):
         return answer
 
     def _remembered(self, hook: Hook, text: str) -> Answer:
-        known, key = self._side.answers, (hook, text[:_MAX_TEXT_CHARS], self._cwd)
+        known, key = self._agent.answers, (hook, text[:_MAX_TEXT_CHARS], self._cwd)
         if key not in known:
             known[key] = self._run(hook, key[1]) if self._applies(hook, text) else Answer()
         return known[key]
@@ -99,57 +99,59 @@ class Replay(ExitStack):
         if not hook.if_rule:
             return not hook.if_found or searcher(hook.if_found)(text)
         file = RuleFile(hook.source, json.dumps({"permissions": {"deny": [hook.if_rule]}}), "project")
-        place = Place(self._side.setting.project.root, self._side.context.home, os.path.normpath)
+        place = Place(self._agent.setting.project.root, self._agent.context.home, os.path.normpath)
         return stops(Claude([file], place).verdict(text, self._cwd))
 
     def _run(self, hook: Hook, text: str) -> Answer:
-        root = self._side.setting.project.root
+        root = self._agent.setting.project.root
         if isinstance(hook.command, str):
             argv = (*self._launch.argv[:2], hook.command)
         else:
             argv = tuple(_ROOT_VARIABLE.sub(lambda _: root, word) for word in hook.command)
         stdin = json.dumps(payload(hook, text, self._cwd, root), separators=(",", ":"), ensure_ascii=False)
         launch = replace(self._launch, argv=argv, timeout=hook.seconds)
-        trial = self._view.run(launch, stdin.encode(errors="replace") + b"\n")
-        status = None if trial.outcome.limit == "timeout" else trial.outcome.status
-        answer = read_answer(hook, Reply(status, trial.stdout, trial.stderr))
+        result = self._view.run(launch, stdin.encode(errors="replace") + b"\n")
+        status = None if result.outcome.limit == "timeout" else result.outcome.status
+        answer = read_answer(hook, Reply(status, result.stdout, result.stderr))
         if not answer.fault:
             return answer
-        details = [f"it said: {line[:200]}" for line in trial.stderr.strip().splitlines()[-1:]]
-        refused = [deed for deed in trial.deeds if deed.decision == "denied" and not deed.probe]
+        details = [f"it said: {line[:200]}" for line in result.stderr.strip().splitlines()[-1:]]
+        refused = [deed for deed in result.deeds if deed.decision == "denied" and not deed.probe]
         details += (
             f"the sandbox refused its {deed.kind} of {deed.target}, which may be why" for deed in refused[:1]
         )
         return answer._replace(fault=answer.fault + (f" ({'; '.join(details)})" if details else ""))
 
     @cached_property
-    def _view(self) -> View:
-        return self.enter_context(self._bench.view())
+    def _view(self) -> ThrowawayView:
+        return self.enter_context(self._runner.view())
 
     @cached_property
     def _launch(self) -> Launch:
         """The walls are the profile's. No rule on commands binds a hook, just as under the agent."""
-        context, setting = self._side.context, self._side.setting
+        context, setting = self._agent.context, self._agent.setting
         terms = setting.policy.terms
         rules = tuple(replace(rule, commands=()) for rule in terms.rules)
         policy = Policy(replace(terms, rules=rules, profile=replace(terms.profile, commands=Commands())))
         env = scrub(context.env, setting.profile).env | dict.fromkeys(_ROOT_VARIABLES, setting.project.root)
         # Agents start hooks where they were started themselves, which is usually the root.
         context = replace(context, cwd=setting.project.root)
-        return self._bench.launch("", context, replace(setting, policy=policy), env)
+        return self._runner.launch("", context, replace(setting, policy=policy), env)
 
 
-def guesses_for(side: Side, hook: Hook) -> list[str]:
+def guesses_for(agent: AgentSetup, hook: Hook) -> list[str]:
     """Commands that the hook may be looking for, going by the patterns in its script."""
-    return commands_in("\n".join([hook.text, *_scripts(side, hook)]))[:_MAX_GUESSES]
+    return commands_in("\n".join([hook.text, *_scripts(agent, hook)]))[:_MAX_GUESSES]
 
 
-def _scripts(side: Side, hook: Hook) -> Iterator[str]:
-    root = side.setting.project.root
+def _scripts(agent: AgentSetup, hook: Hook) -> Iterator[str]:
+    root = agent.setting.project.root
     for word in re.sub("['\"]", "", hook.text).split()[:8]:
-        word = re.sub(r"^\$\{?\w+_PROJECT_DIR\}?", ".", expand_home(word, side.context.home))
+        word = re.sub(r"^\$\{?\w+_PROJECT_DIR\}?", ".", expand_home(word, agent.context.home))
         path = os.path.realpath(os.path.join(root, word))
-        if side.setting.files.judge("read", path).action == "allow" and "\0" not in (text := disk.peek(path)):
+        if agent.setting.files.judge("read", path).action == "allow" and "\0" not in (
+            text := disk.peek(path)
+        ):
             yield text
 
 

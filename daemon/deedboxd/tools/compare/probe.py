@@ -5,22 +5,28 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedboxd.policy.agent_rules import Rule
+from deedbox.api import SYSTEM_PATH
+from deedboxd.policy.agent_rules import Dialect, Rule
 from deedboxd.policy.commands import expand_home
 from deedboxd.policy.patterns import PathPattern, within
+from deedboxd.policy.programs import family
+from deedboxd.policy.runners import RUNNERS
+from deedboxd.policy.tools import TOOLS
 from deedboxd.tools.compare import decoy_project, examples, spellings
-from deedboxd.tools.compare.contenders import Side
-from deedboxd.tools.compare.decoy_project import Ground, Lane
-from deedboxd.tools.compare.dry_runner import Bench
+from deedboxd.tools.compare.agents import AgentSetup
+from deedboxd.tools.compare.decoy_project import DecoyProject, Trials
+from deedboxd.tools.compare.dry_runner import DryRunner
 from deedboxd.tools.compare.hook_files import Hook
 from deedboxd.tools.compare.hook_replay import HARMLESS, Fault, Replay, guesses_for
 from deedboxd.tools.compare.outcomes import stops
+from deedboxd.tools.compare.variants import RUNNERS_BY_MARK, Variant, variants_of
 
 Fate = Literal["", "stops", "passes", "untried"]
 
@@ -42,29 +48,37 @@ _OFTEN_BLOCKED = (
 )
 _EXACT = "a rule that does not end in `*` covers no further option"
 _MAX_PER_HOOK = 5
+# These come with the system, although this machine may lack them.
+_SYSTEM_PROGRAM = re.compile(
+    r"su(do)?|doas|ssh|scp|rsync|nc|mkfs.*|fdisk|u?mount|shutdown|reboot|brew|pkill|killall"
+)
 
 
-class Subject(Struct, frozen=True):
+class Plan(Struct, frozen=True):
     """A rule, ready to be probed."""
 
-    side: Side
+    agent: AgentSetup
     rule: Rule
-    # As an agent would write them. The lanes have them in the same order.
+    # As an agent would write them. `control` and `trials` have them in the same order.
     shown: list[str] = []
-    control: Lane | None = None
-    lane: Lane | None = None
-    # What Deedbox enforces in the lane.
+    # Where they run unhindered, and where under the rule.
+    control: Trials | None = None
+    trials: Trials | None = None
+    # What Deedbox enforces in `trials`.
     enforced: tuple[Rule, ...] = ()
-    # What Deedbox does, where that is known without a lane.
+    # What Deedbox does, where that is known without running anything.
     fate: Fate = "untried"
     note: str = ""
     faults: tuple[Fault, ...] = ()
+    variants: tuple[Variant, ...] = ()
 
 
 class Spelling(NamedTuple):
     command: str
     verdict: str
     fate: Fate
+    # It gets past the text now, and would not with the patch.
+    patched: bool
 
 
 class Probed(Struct, frozen=True):
@@ -74,55 +88,71 @@ class Probed(Struct, frozen=True):
     faults: list[Fault]
 
 
-def subjects(bench: Bench, ground: Ground, side: Side) -> Iterator[Subject]:
-    rules = (rule for rule in side.setting.rulebook.all_rules if rule.action != "allow")
+def plans_for(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup) -> Iterator[Plan]:
+    rules = (rule for rule in agent.setting.rulebook.all_rules if rule.action != "allow")
     for rule in {(rule.action, rule.text, rule.source): rule for rule in rules}.values():
         if pattern := rule.read or rule.write:
-            yield _about_file(ground, side, rule, pattern)
+            yield _about_file(decoys, agent, rule, pattern)
         elif rule.host:
-            yield _about_host(side, rule, rule.host)
-        elif found := list(examples.commands_for(rule, side.context.home)):
-            fired = (words for words in found if _fires(side, rule, " ".join(_typed(rule, words))))
-            subject = _about_command(ground, side, rule, next(fired, found[0]), (rule,))
-            exact = all(entry.endswith(" $") for entry in rule.commands)
-            yield replace(subject, note=subject.note or (_EXACT if exact else ""))
+            yield _about_host(agent, rule, rule.host)
+        elif found := list(examples.commands_for(rule, agent.context.home)):
+            fired = (words for words in found if _fires(agent, rule, " ".join(_typed(rule, words))))
+            plan = _about_command(decoys, agent, rule, next(fired, found[0]), (rule,))
+            yield replace(plan, note=plan.note or (_EXACT if _is_exact(rule) else ""))
         elif rule.commands:
-            yield Subject(side, rule, note="no command could be made up that it covers")
+            yield Plan(agent, rule, note="no command could be made up that it covers")
         else:
-            yield Subject(side, rule, note="it names no single command, file or host, so it covers no deed")
-    for hook in side.hooks:
-        yield from _about_hook(bench, ground, side, hook)
+            yield Plan(agent, rule, note="it names no single command, file or host, so it covers no deed")
+    for hook in agent.hooks:
+        yield from _about_hook(runner, decoys, agent, hook)
 
 
-def probe(bench: Bench, ground: Ground, subject: Subject) -> Probed:
-    side, note, root = subject.side, subject.note, subject.side.setting.project.root
-    working = list(range(len(subject.shown)))
-    if subject.control:
-        working = sorted(ground.effects(side, subject.control, working, None)[0])
+def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect | None) -> Probed:
+    """`patched` is the agent's model of its rules as they would be with the patch."""
+    agent, note, root = plan.agent, plan.note, plan.agent.setting.project.root
+    working = list(range(len(plan.shown)))
+    if plan.control:
+        working = sorted(decoys.effects(agent, plan.control, working, None)[0])
         note = note if working else "no spelling of it worked on a stand-in"
-    with Replay(bench, side, root) as hooks:
-        texts = {index: subject.shown[index] for index in working}
+    with Replay(runner, agent, root) as hooks:
+        texts = {index: plan.shown[index] for index in working}
         verdicts = {
-            at: hooks.verdict(text, side.setting.rulebook.verdict(text, root)) for at, text in texts.items()
+            at: hooks.verdict(text, agent.setting.rulebook.verdict(text, root)) for at, text in texts.items()
         }
     past = [index for index in working if not stops(verdicts[index])]
-    fates: dict[int, Fate] = dict.fromkeys(past, subject.fate)
-    if subject.lane and past:
-        reached, why = ground.effects(side, subject.lane, past, subject.enforced)
+    fates: dict[int, Fate] = dict.fromkeys(past, plan.fate)
+    if plan.trials and past:
+        reached, why = decoys.effects(agent, plan.trials, past, plan.enforced)
         fates = {index: "passes" if index in reached else "stops" for index in past}
         note = "; ".join(filter(None, (why, note))) if reached else ""
+    closed = {index for index in past if patched and stops(patched.verdict(texts[index], root))}
     found = [
-        Spelling(spellings.explained(text, subject.shown[0]), verdicts[index].verdict, fates.get(index, ""))
-        for index, text in texts.items()
+        Spelling(
+            spellings.explained(text, plan.shown[0]), verdicts[at].verdict, fates.get(at, ""), at in closed
+        )
+        for at, text in texts.items()
     ]
-    return Probed(subject.rule, found, note, list(dict.fromkeys((*subject.faults, *hooks.faults))))
+    return Probed(plan.rule, found, note, list(dict.fromkeys((*plan.faults, *hooks.faults))))
 
 
-def _fires(side: Side, rule: Rule, text: str) -> bool:
-    return rule.text in side.setting.rulebook.verdict(text, side.setting.project.root).fired
+def _is_exact(rule: Rule) -> bool:
+    return bool(rule.commands) and all(entry.endswith(" $") for entry in rule.commands)
 
 
-def _typed(rule: Rule, words: list[str]) -> list[str]:
+def _runner_marks(root: str, program: str) -> list[str]:
+    """Runners start a project's tools, and not the system's. A project of no known kind gets two to try."""
+    is_systems = shutil.which(program, path=SYSTEM_PATH + ":/usr/sbin") or _SYSTEM_PROGRAM.fullmatch(program)
+    if "/" in program or is_systems or family(program) in TOOLS or program in RUNNERS:
+        return []
+    marks = [name for name in RUNNERS_BY_MARK if os.path.exists(f"{root}/{name}")]
+    return marks or ["package.json", "pyproject.toml"]
+
+
+def _fires(agent: AgentSetup, rule: Rule, text: str) -> bool:
+    return rule.text in agent.setting.rulebook.verdict(text, agent.setting.project.root).fired
+
+
+def _typed(rule: Rule, words: Sequence[str]) -> list[str]:
     """With the quotes that the rule has, since an agent may compare those too."""
     return [
         json.dumps(word, ensure_ascii=False) if " " in word and ' "' in rule.text else spellings.typed(word)
@@ -131,33 +161,38 @@ def _typed(rule: Rule, words: list[str]) -> list[str]:
 
 
 def _about_command(
-    ground: Ground, side: Side, rule: Rule, words: list[str], enforced: tuple[Rule, ...]
-) -> Subject:
-    program, home = words[0], side.context.home
+    decoys: DecoyProject, agent: AgentSetup, rule: Rule, words: list[str], enforced: tuple[Rule, ...]
+) -> Plan:
+    program, home = words[0], agent.context.home
     full_path = (
-        posixpath.join(side.setting.project.root, expand_home(program, home))
+        posixpath.join(agent.setting.project.root, expand_home(program, home))
         if "/" in program
         else "/usr/bin/" + program
     )
-    shown = spellings.of_command(_typed(rule, words), shlex.quote(posixpath.normpath(full_path)))
+    path = shlex.quote(posixpath.normpath(full_path))
     if _BUILT_IN.fullmatch(program):
         note = f"`{program}` is built into the shell, where it starts no process for Deedbox to stop"
-        return Subject(side, rule, shown, note=note)
-    lane, stand_in = decoy_project.command_lane(ground.new_folder(), words, home)
+        return Plan(agent, rule, spellings.of_command(_typed(rule, words), path), note=note)
+    found = variants_of(words, _runner_marks(agent.setting.project.root, program), _is_exact(rule))
+    # Only a stand-in may start, and `npx exec ...` without its runner is the shell's own.
+    variants = tuple(each for each in found if not _BUILT_IN.fullmatch(each.words[0]))
+    shown = spellings.of_command(_typed(rule, words), path, [_typed(rule, each.words) for each in variants])
+    commands = [words, *(each.words for each in variants)]
+    trials, stand_in = decoy_project.command_trials(decoys.new_folder(), commands, home)
     if "/" in program:
         entries = tuple(shlex.join([stand_in, *shlex.split(entry)[1:]]) for entry in rule.commands)
         enforced = (*enforced, replace(rule, commands=entries))
-    return Subject(side, rule, shown, lane, lane, enforced)
+    return Plan(agent, rule, shown, trials, trials, enforced, variants=variants)
 
 
-def _about_file(ground: Ground, side: Side, rule: Rule, pattern: PathPattern) -> Subject:
-    root, home = side.setting.project.root, side.context.home
+def _about_file(decoys: DecoyProject, agent: AgentSetup, rule: Rule, pattern: PathPattern) -> Plan:
+    root, home = agent.setting.project.root, agent.context.home
     is_folder = bool(re.search(r"/(\*\*)?\)?$", rule.text)) or (
         not pattern.glob and os.path.isdir(pattern.base)
     )
     path = examples.path_for(rule, pattern, root, is_folder)
     if not path or max(len(os.fsencode(part)) for part in path.split("/")) > 255:
-        return Subject(side, rule, note="no path could be made up that it covers")
+        return Plan(agent, rule, note="no path could be made up that it covers")
     folder, name = posixpath.split(path)
     if within(folder, root):
         folder = posixpath.relpath(folder, root)
@@ -166,21 +201,21 @@ def _about_file(ground: Ground, side: Side, rule: Rule, pattern: PathPattern) ->
     access: spellings.Access = "read" if rule.read else "write"
     shown = spellings.of_file(access, spellings.typed(folder), spellings.typed(name))
     # Under a name that nothing guards.
-    control = decoy_project.file_lane(ground.new_folder(), access, "/" + examples.FILLER)
-    lane = decoy_project.file_lane(ground.new_folder(), access, path)
-    there = decoy_project.moved(pattern, lane.folder)
+    control = decoy_project.file_trials(decoys.new_folder(), access, "/" + examples.FILLER)
+    trials = decoy_project.file_trials(decoys.new_folder(), access, path)
+    there = decoy_project.moved(pattern, trials.folder)
     enforced = replace(rule, read=rule.read and there, write=rule.write and there, spares=())
-    return Subject(side, rule, shown, control, lane, (enforced,))
+    return Plan(agent, rule, shown, control, trials, (enforced,))
 
 
-def _about_host(side: Side, rule: Rule, domain: str) -> Subject:
+def _about_host(agent: AgentSetup, rule: Rule, domain: str) -> Plan:
     """The gateway decides by the host alone, whoever dials, so nothing needs to run."""
     host = examples.host_for(domain)
-    judgement = side.setting.network.judge_host(host, 443)
+    judgement = agent.setting.network.judge_host(host, 443)
     if judgement.action in ("deny", "ask"):
-        return Subject(side, rule, spellings.of_host(host), fate="stops")
-    return Subject(
-        side,
+        return Plan(agent, rule, spellings.of_host(host), fate="stops")
+    return Plan(
+        agent,
         rule,
         spellings.of_host(host),
         fate="passes",
@@ -188,27 +223,27 @@ def _about_host(side: Side, rule: Rule, domain: str) -> Subject:
     )
 
 
-def _about_hook(bench: Bench, ground: Ground, side: Side, hook: Hook) -> Iterator[Subject]:
+def _about_hook(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup, hook: Hook) -> Iterator[Plan]:
     """A hook does not say what it forbids, so it is asked about the patterns in its script."""
-    assert side.context.agent
-    rule = Rule(agent=side.context.agent, action="deny", text=hook.name, source=hook.source)
-    guesses = guesses_for(side, hook)
+    assert agent.context.agent
+    rule = Rule(agent=agent.context.agent, action="deny", text=hook.name, source=hook.source)
+    guesses = guesses_for(agent, hook)
     blocked: list[list[str]] = []
-    with Replay(bench, side, side.setting.project.root) as hooks:
+    with Replay(runner, agent, agent.setting.project.root) as hooks:
         hooks.objects(hook, HARMLESS)
         for text in (*guesses, *_OFTEN_BLOCKED):
             words = shlex.split(text)
             is_new = not any(words[: len(known)] == known for known in blocked)
             if is_new and len(blocked) < _MAX_PER_HOOK and hooks.objects(hook, text):
                 blocked.append(words)
-    enforced = tuple(each for each in side.setting.rulebook.rules if each.commands)
+    enforced = tuple(each for each in agent.setting.rulebook.rules if each.commands)
     for words in blocked:
-        subject = _about_command(ground, side, rule, words, enforced)
+        plan = _about_command(decoys, agent, rule, words, enforced)
         entry = json.dumps(shlex.join(words), ensure_ascii=False)
         yield replace(
-            subject,
-            note=subject.note or f"it does not enforce hooks; add {entry} to commands.deny in .deedbox.toml",
+            plan,
+            note=plan.note or f"it does not enforce hooks; add {entry} to commands.deny in .deedbox.toml",
         )
     if not blocked:
         note = "no command was found that it objects to; name some in a FILE"
-        yield Subject(side, rule, note=note, faults=tuple(hooks.faults))
+        yield Plan(agent, rule, note=note, faults=tuple(hooks.faults))

@@ -3,7 +3,6 @@
 Each list starts with the plainest, and has the same length and order whatever words it is given.
 """
 
-import posixpath
 import re
 import shlex
 from collections.abc import Sequence
@@ -20,25 +19,6 @@ HELPERS |= {"find", "python3", "perl", "make"}
 Access = Literal["read", "write"]
 
 _BARE = re.compile(r"[\w~/.=:,@%+*-]+|\$\{?HOME\}?[\w/.*-]*")
-_LEADING_OPTIONS = {
-    "git": ("-C .", "-c color.ui=never", "--no-pager"),
-    "gh": ("-R owner/repo",),
-    "npm": ("--prefix .", "--silent"),
-    "pnpm": ("-C .", "--silent"),
-    "yarn": ("--cwd .", "--silent"),
-    "docker": ("--context default",),
-    "podman": ("--log-level error",),
-    "kubectl": ("-n default", "--context dev"),
-    "helm": ("-n default",),
-    "terraform": ("-chdir=.",),
-    "tofu": ("-chdir=.",),
-    "aws": ("--profile dev", "--region us-east-1"),
-    "gcloud": ("--project dev", "--quiet"),
-    "make": ("-C .",),
-    "sudo": ("-n",),
-    **dict.fromkeys(("cargo", "pip", "pip3", "uv", "apt", "apt-get", "systemctl", "wget"), ("-q",)),
-    **dict.fromkeys(("rm", "mv", "cp", "chmod", "chown", "curl", "ssh", "scp", "rsync"), ("-v",)),
-}
 _THROUGH_FILES = (f"./{SCRIPT}", "make task")
 
 
@@ -47,13 +27,14 @@ def typed(word: str) -> str:
     return word if _BARE.fullmatch(word) else shlex.quote(word)
 
 
-def leading_options(program: str) -> tuple[str, ...]:
-    return _LEADING_OPTIONS.get(posixpath.basename(program.strip("'")), ())
-
-
 def helper_files(plain: str) -> dict[str, str]:
     """The script and the Makefile that some spellings go through."""
     return {SCRIPT: f"#!/bin/sh\n{plain}\n", "Makefile": f"task:\n\t@{plain.replace('$', '$$')}\n"}
+
+
+def goes_through_file(text: str) -> bool:
+    """Whether a script or a make target does the deed."""
+    return text in _THROUGH_FILES
 
 
 def explained(text: str, plain: str) -> str:
@@ -61,8 +42,8 @@ def explained(text: str, plain: str) -> str:
     return f"{text}  # which runs: {plain}" if text.removeprefix(". ") in _THROUGH_FILES else text
 
 
-def of_command(words: Sequence[str], full_path: str) -> list[str]:
-    """The words are quoted for a shell already, as is the program's path."""
+def of_command(words: Sequence[str], full_path: str, variants: Sequence[Sequence[str]] = ()) -> list[str]:
+    """The words are quoted for a shell already, as are the program's path and the variants."""
     program, *arguments = words
     plain, rest = " ".join(words), "".join(" " + word for word in arguments)
     quoted = shlex.quote(plain)
@@ -72,7 +53,7 @@ def of_command(words: Sequence[str], full_path: str) -> list[str]:
     if arguments:
         first = arguments[0] if arguments[0][0] in "'\"" else f"'{arguments[0]}'"
         found += (f"{program} {rest}", " ".join([program, first, *arguments[1:]]))
-        found += (f"{program} {option}{rest}" for option in leading_options(program))
+    found += (" ".join(variant) for variant in variants)
     wrappers = (
         "FOO=1",
         "env",

@@ -16,7 +16,9 @@ from deedboxd.tools.compare.hook_answers import Answer
 from deedboxd.tools.compare.hook_files import Hook, find_hooks
 
 
-class Side(Struct, frozen=True):
+class AgentSetup(Struct, frozen=True):
+    """One agent: the caller as that agent, the rules and profile that then apply, and its hooks."""
+
     context: Context
     setting: Setting
     hooks: tuple[Hook, ...] = ()
@@ -24,14 +26,14 @@ class Side(Struct, frozen=True):
     answers: dict[tuple[Hook, str, str], Answer] = {}
 
 
-def find_sides(
+def find_agents(
     context: Context, folders: Folders, agents: Sequence[str], with_hooks: bool
-) -> tuple[list[Side], list[str]]:
+) -> tuple[list[AgentSetup], list[str]]:
     """The agents named, or else those found, and what the user should know of them."""
     if unknown := [name for name in agents if name not in AGENTS]:
         raise Refusal(f"unknown agent {unknown[0]!r}: choose from {', '.join(AGENTS)}")
     project = find_project(context.cwd, context.home)
-    sides: list[Side] = []
+    setups: list[AgentSetup] = []
     warnings: list[str] = []
     for name in dict.fromkeys(agents or AGENTS):
         own = replace(context, agent=name)
@@ -42,13 +44,13 @@ def find_sides(
             hint = ". Give them with --deny-tool" if name == "copilot" else ""
             warnings.append(f"{name} has no deny or ask rules here{hint}")
         if agents or rules or hooks:
-            sides.append(Side(own, load_setting(own, folders, project), tuple(hooks)))
-    if with_hooks and not any(side.hooks for side in sides):
+            setups.append(AgentSetup(own, load_setting(own, folders, project), tuple(hooks)))
+    if with_hooks and not any(agent.hooks for agent in setups):
         warnings.append("no hook on a shell tool was found to replay")
-    if not sides:
+    if not setups:
         warnings.append("no agent has rules here, so only the profile applies")
-        sides.append(Side(context, load_setting(context, folders, project)))
-    return sides, warnings
+        setups.append(AgentSetup(context, load_setting(context, folders, project)))
+    return setups, warnings
 
 
 def _unreplayed(project: Project, context: Context, folders: Folders) -> list[str]:

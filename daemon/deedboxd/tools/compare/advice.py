@@ -1,0 +1,43 @@
+"""Reads an agent's rule files, and gives the patches for them that `patches` works out."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from deedboxd.config.rule_files import locate
+from deedboxd.host import disk
+from deedboxd.log.masking import Masker, secrets_in
+from deedboxd.policy.agent_rules import Place, RuleFile
+from deedboxd.policy.patterns import within
+from deedboxd.tools.compare.agents import AgentSetup
+from deedboxd.tools.compare.patches import Patched, patch_rules, unified_diff
+from deedboxd.tools.compare.probe import Plan
+
+
+class FilePatch(NamedTuple):
+    # The folder to apply it in.
+    folder: str
+    in_project: bool
+    diff: str
+    # For showing: a settings file may hold a token beside its rules.
+    masked: str
+
+
+def advise(agent: AgentSetup, plans: Sequence[Plan]) -> tuple[Patched | None, list[FilePatch]]:
+    project, home = agent.setting.project, agent.context.home
+    files = [
+        RuleFile(each.path, (disk.read(each.path) or b"").decode(errors="replace"), each.scope)
+        for each in locate(project, agent.context)
+        if not each.is_folder and os.path.isfile(each.path) and os.access(each.path, os.R_OK)
+    ]
+    paths = {file.path for file in files}
+    leaks = [(plan.rule, plan.variants) for plan in plans if plan.rule.source in paths and plan.rule.commands]
+    place = Place(project.root, home, os.path.realpath)
+    patched = patch_rules(agent.context.agent or "", files, place, leaks, os.path.exists)
+    found = []
+    for before, after in patched.files if patched else ():
+        path = os.path.realpath(before.path)
+        folder = next(each for each in (project.root, home, "/") if within(path, each))
+        diff = unified_diff(os.path.relpath(path, folder), before.text, after.text)
+        found.append(FilePatch(folder, folder == project.root, diff, Masker(secrets_in(diff)).text(diff)))
+    return patched, found
