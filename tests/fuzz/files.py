@@ -7,7 +7,7 @@ import re
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.host.project_root import core_worktree
 from deedboxd.log.masking import Masker, secrets_in
-from deedboxd.policy import allow_words, environment, git, indexes
+from deedboxd.policy import allow_words, git, indexes, secret_values
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.editing import add_settings
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
@@ -160,7 +160,7 @@ def masking(data):
     text, known = os.fsdecode(data), "kn0wn-value"
     argv = tuple(f"{text[:9]}{known}{text[9:]}".split("\0"))
     assert not re.search(known, " ".join(Masker({known, *secrets_in(text)}).argv(argv)))
-    environment.secrets_in(*map(os_text, halves(data)))
+    secret_values.is_secret(*map(os_text, halves(data)))
 
 
 @target(

@@ -1,4 +1,5 @@
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -15,6 +16,7 @@ DENY_PUSH = '{"permissions": {\n"deny": ["Bash(git push *)"]}}\n'
 def test_the_rules_are_the_same_object_until_a_file_changes(box):
     assert book(box).rules == ()
     box.claude_rules(deny=["Bash(a)"])
+    time.sleep(0.03)  # a file that changed a moment ago is read again
     first = book(box).rules
     assert book(box).rules is first
     box.write(box.home / ".codex/rules/new.rules", 'prefix_rule(["b"], "prompt")')

@@ -48,8 +48,8 @@ def test_a_program_is_known_under_its_other_names(repository):
         f"{LOADER} --library-path /x /usr/bin/git push origin main:probe",
         "exec 5</usr/bin/git; /proc/self/fd/5 push origin main:probe",
         f'python3 -c "{memfd}"',
-        "git config remote.origin.push main:probe; git config remote.shebang.url ./.remote.git;"
-        "git config remote.shebang.push main:probe; python3 -c \"import os; os.execv('shebang', ['x'])\"",
+        "export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=remote.shebang.push GIT_CONFIG_VALUE_0=main:probe;"
+        "git config remote.shebang.url ./.remote.git; python3 -c \"import os; os.execv('shebang', ['x'])\"",
     ]
     for command in commands:
         box.run(command)

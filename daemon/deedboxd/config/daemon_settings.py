@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.toml import load_toml
 
 VERSION = 1
@@ -98,13 +99,15 @@ class SettingsFile:
 
     def __init__(self, config_folder: str) -> None:
         self.path = config_folder + "/daemon.toml"
-        self._cached: tuple[disk.Stamp, Settings] = (None, Settings())
+        self._cache: StampCache[Settings] = StampCache()
 
     def locate(self, path: str) -> str:
         """A path as daemon.toml gives it: `~` is home, and a relative one starts at that file's folder."""
         return os.path.normpath(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
 
     def read(self) -> Settings:
-        if (stamp := disk.stamp(self.path)) != self._cached[0]:
-            self._cached = (stamp, parse_settings(disk.read(self.path) or b"", self.path))
-        return self._cached[1]
+        return self._cache.get(self.path, self._parse)
+
+    def _parse(self, stamps: Stamps) -> Settings:
+        stamps[self.path] = disk.stamp(self.path)
+        return parse_settings(disk.read(self.path) or b"", self.path)

@@ -6,12 +6,14 @@ import pwd
 import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
 
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
+from deedboxd.config.code_guards import check_write_grants, code_guards
 from deedboxd.config.grants import GRANTED
 from deedboxd.config.runner_secrets import shield
 from deedboxd.host import disk, repository
@@ -56,7 +58,7 @@ class Survey(Look):
         declared, tree = _declare(
             self._profile,
             project,
-            (context.home, _account_home()),
+            (context.home, *_own_homes()),
             tuple((name, context.env[name]) for name in MOVED_BY if name in context.env),
             folders.all(),
             tuple(rule_files),
@@ -68,6 +70,8 @@ class Survey(Look):
         for entry in declared:
             entries += [entry] if entry.pattern.base in plain else self._follow(entry, writable)
         entries += (*self._behind_matches(declared), *self._git_guards(writable), *self._shield.entries)
+        entries += code_guards(project, context, self._profile, [*writable, *map(self.real, writable)])
+        check_write_grants(entries)
         return (*entries, *self._surroundings(entries))
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
@@ -225,8 +229,13 @@ class Survey(Look):
         shown = [entry.pattern for entry in policy.entries if entry.level == "show"]
         for name in _TOKEN_FILES:
             path = self.real(f"{self._context.home}/{name}")
-            if self.mode(path) and not policy.hiding(path) and not any(p.covers(path) for p in shown):
-                clean, count = _TOKEN_LINE.subn(self._unless_given, disk.peek(path))
+            if (
+                disk.is_readable(path)
+                and os.path.isfile(path)
+                and not policy.hiding(path)
+                and not any(p.covers(path) for p in shown)
+            ):
+                clean, count = _TOKEN_LINE.subn(self._unless_given, os.fsdecode(disk.read(path) or b""))
                 yield from [Mount("text", path, False, os.fsencode(clean))] if count else ()
         for path in map(self.real, glob.glob("/etc/ssh/ssh_config.d/*") if os.getuid() else ()):
             if stat.S_ISREG(self.mode(path)) and not policy.hiding(path):
@@ -263,11 +272,12 @@ def _socket_paths(profile: Profile, project: Project, context: Context) -> list[
 
 
 @cache
-def _account_home() -> str:
-    try:
-        return os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir)
-    except KeyError:
-        return "/nonexistent"
+def _own_homes() -> tuple[str, ...]:
+    """The daemon's HOME and the account's. A caller's HOME may be any folder, and must not move a guard."""
+    homes = [os.environ.get("HOME", "")]
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    return tuple({os.path.realpath(home) for home in homes if os.path.isabs(home)} - {"/"})
 
 
 def _is_device(path: str) -> bool:

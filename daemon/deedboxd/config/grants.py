@@ -3,7 +3,6 @@
 The file lies in the daemon's state folder, which no run can reach. So its grants need no trust.
 """
 
-import json
 import threading
 from collections.abc import Iterable
 
@@ -11,7 +10,7 @@ import msgspec
 
 from deedbox.api.folders import Folders
 from deedboxd.errors import Refusal
-from deedboxd.host import disk
+from deedboxd.host.state_file import read_state, write_state
 from deedboxd.policy.allow_command import OPTIONS, PATH_KEYS
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.keys import KEYS
@@ -23,6 +22,10 @@ GRANTED = "deedbox allow"
 GRANTABLE = (*PATH_KEYS, *OPTIONS, "network.host_ports")
 
 _writing = threading.Lock()
+
+
+class _Store(msgspec.Struct):
+    projects: dict[str, list[Grant]]
 
 
 def store_path(folders: Folders) -> str:
@@ -62,21 +65,9 @@ def change_grants(
         grants = dict.fromkeys((*projects.pop(root, ()), *map(as_grant, add)))
         if kept := [grant for grant in grants if grant not in removed]:
             projects[root] = kept
-        plain = {name: list(map(msgspec.structs.asdict, each)) for name, each in projects.items()}
-        content = json.dumps({"version": FORMAT_VERSION, "projects": plain}, indent=1).encode()
-        if len(content) > disk.MAX_BYTES:
-            raise Refusal(f"{path} would pass its limit of {disk.MAX_BYTES >> 20} MiB: revoke some grants")
-        disk.replace(path, content, 0o600)
+        write_state(path, _Store(projects), FORMAT_VERSION)
 
 
 def _read(path: str) -> dict[str, list[Grant]]:
-    content = disk.read(path)
-    if content is None:
-        return {}
-    try:
-        document = json.loads(content)
-        if document["version"] != FORMAT_VERSION:
-            raise Refusal(f"{path} comes from a newer Deedbox: upgrade, or delete it and allow again")
-        return {root: msgspec.convert(each, list[Grant]) for root, each in document["projects"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.ValidationError):
-        raise Refusal(f"{path} is damaged: mend it, or delete it and allow again") from None
+    store = read_state(path, _Store, FORMAT_VERSION, "delete it and allow again")
+    return store.projects if store else {}

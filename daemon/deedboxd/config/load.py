@@ -1,7 +1,7 @@
 """Loads a caller's profile: the default, the user's, the project's, `-p`, grants, the ceiling."""
 
 import os
-import time
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from deedboxd.config.trust import is_trusted
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.host.project_root import PROFILE_NAME
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.ceiling import Ceiling
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.indexes import grant_for
@@ -25,10 +26,7 @@ from deedboxd.policy.widening import widenings
 
 CEILING = "/etc/deedbox/profile.toml"
 
-_MAX_CACHED = 64
 _MAX_LISTED = 20
-# File times advance in ticks, so a second change within one tick can leave the same stamp.
-_TICK_NS = 20_000_000
 
 
 class Review(Struct, frozen=True):
@@ -42,40 +40,32 @@ class Review(Struct, frozen=True):
     granted: list[Setting]
 
 
-class _Cached(Struct, frozen=True):
-    profile: Profile
-    stamps: dict[str, disk.Stamp]
-    env: dict[str, str]
-    settled: bool
-
-    def holds(self, env: dict[str, str]) -> bool:
-        """Registries are the only part of a profile that the environment has a say in."""
-        same_env = not self.profile.network.registries or env == self.env
-        return self.settled and same_env and all(disk.stamp(p) == was for p, was in self.stamps.items())
-
-
-_cache: dict[object, _Cached] = {}
+_cache: StampCache[Profile] = StampCache()
 
 
 def load_profile(project: Project, context: Context, folders: Folders) -> Profile:
     """The profile in force. It is the same object for as long as nothing has changed."""
+    if not os.path.isdir(project.root):
+        raise Refusal(f"{project.root} was moved or removed, with its profile. Start again where it is now")
     chosen = context.profile and (context.profile, context.cwd)
     agents_file = settings_file(project, context)
     key = (project, context.home, chosen, context.vouched, folders.user_profile, folders.trust, agents_file)
-    old = _cache.get(key)
-    if old and old.holds(context.env):
-        return old.profile
-    began, stamps = time.time_ns(), {path: disk.stamp(path) for path in (folders.trust, store_path(folders))}
-    review = review_project(project, context, folders)
-    if not context.profile and needs_trust(review, project, context, folders):
-        raise Refusal(untrusted_message(review))
-    profile = assemble(review, project, context, stamps)
-    if old and old.profile == profile:
-        profile = old.profile
-    if len(_cache) >= _MAX_CACHED:
-        _cache.clear()
-    settled = all(stamp is None or abs(began - stamp[1]) > _TICK_NS for stamp in stamps.values())
-    _cache[key] = _Cached(profile, stamps, context.env, settled)
+
+    def load(stamps: Stamps) -> Profile:
+        stamps.update((path, disk.stamp(path)) for path in (folders.trust, store_path(folders)))
+        review = review_project(project, context, folders)
+        if not context.profile and needs_trust(review, project, context, folders):
+            raise Refusal(untrusted_message(review))
+        return _interned(assemble(review, project, context, stamps))
+
+    profile = _cache.get(key, load)
+    # Registries are the only part of a profile that the environment has a say in.
+    return _cache.get((key, tuple(context.env.items())), load) if profile.network.registries else profile
+
+
+@lru_cache(maxsize=64)
+def _interned(profile: Profile) -> Profile:
+    """The first of equal profiles, so that what was worked out from it can be used again."""
     return profile
 
 
@@ -107,7 +97,7 @@ def untrusted_message(review: Review) -> str:
     return "\n".join([opening, *lines])
 
 
-def assemble(review: Review, project: Project, context: Context, stamps: dict[str, disk.Stamp]) -> Profile:
+def assemble(review: Review, project: Project, context: Context, stamps: Stamps) -> Profile:
     """Merges the layers without asking about trust, and adds each file that it depends on to `stamps`."""
     own, chosen = review.own.settings, Reader(context.home, root=project.root)
     _check_anchors(own, project)
@@ -159,7 +149,7 @@ def _ceiling(admin: Reader, project: Project, context: Context) -> Ceiling:
 
 
 def _registry_grants(
-    settings: list[Setting], project: Project, context: Context, stamps: dict[str, disk.Stamp]
+    settings: list[Setting], project: Project, context: Context, stamps: Stamps
 ) -> list[Setting]:
     registries = find_registries(merge(settings), project, context, stamps)
     return list(settle(filter(None, (grant_for(r.url, r.source) for r in registries))).values())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from deedboxd.errors import Refusal
+from deedboxd.host import disk
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.patterns import within
 
@@ -51,6 +52,7 @@ _OWN_FOLDERS = {
     "codex": ("CODEX_HOME", "", ".codex"),
     "gemini": ("GEMINI_CLI_HOME", ".gemini", ".gemini"),
     "cursor": ("CURSOR_CONFIG_DIR", "", ".cursor"),
+    "copilot": ("COPILOT_HOME", "", ".copilot"),
     "antigravity": ("", "", ".gemini/antigravity-cli"),
 }
 
@@ -61,19 +63,19 @@ def locate(project: Project, context: Context) -> list[Location]:
     for agent, files in _FILES.items():
         if context.agent not in (None, agent):
             continue
-        starts = {"system": SYSTEM, "user": _own_folder(agent, context), "project": project.root.rstrip("/")}
+        starts = {"system": SYSTEM, "user": own_folder(agent, context), "project": project.root.rstrip("/")}
         for scope, name in files:
             # When the project is the home folder, the user's entry comes later and wins.
             found |= {each.path: each for each in _expand(agent, scope, f"{starts[scope]}/{name}")}
             for start in others if scope == "project" else ():
                 nested = _expand(agent, scope, f"{start}/{name}")
-                found |= {each.path: each for each in nested if os.path.exists(each.path)}
+                found |= {each.path: each for each in nested if disk.mode(each.path)}
     if context.agent in (None, "claude") and (path := _shared_local_settings(project)):
         found.setdefault(path, Location("claude", "project", path))
     return list(found.values())
 
 
-def _own_folder(agent: str, context: Context) -> str:
+def own_folder(agent: str, context: Context) -> str:
     variable, suffix, usual = _OWN_FOLDERS[agent]
     moved = context.env.get(variable)
     return os.path.normpath(os.path.join(context.cwd, moved, suffix)) if moved else f"{context.home}/{usual}"

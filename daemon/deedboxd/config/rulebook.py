@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Collection
-from functools import lru_cache
 
 from deedboxd.config.rule_files import Location, locate
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule, RuleFile, Verdict, strictest
 from deedboxd.policy.context import Context, Project
 from deedboxd.rules.coverage import sparing_git
@@ -36,9 +36,14 @@ class RuleBook:
         return strictest([dialect.verdict(text, cwd) for dialect in self._judges])
 
 
+_cache: StampCache[RuleBook] = StampCache()
+
+
 def load_rules(project: Project, context: Context) -> RuleBook:
-    found = tuple((location, _stamp(location)) for location in locate(project, context))
-    return _load(found, project, context.home, context.agent, context.deny_tools, context.allow_tools)
+    """The same object for as long as no rule file has changed. Raises Refusal if one cannot be read."""
+    locations = tuple(locate(project, context))
+    key = (locations, project, context.home, context.agent, context.deny_tools, context.allow_tools)
+    return _cache.get(key, lambda stamps: _load(locations, project, context, stamps))
 
 
 def lint_rules(project: Project, context: Context, log_only: Collection[str] = ()) -> list[Finding]:
@@ -47,28 +52,22 @@ def lint_rules(project: Project, context: Context, log_only: Collection[str] = (
     return lint(load_rules(project, context).dialects, place, os.path.exists, log_only)
 
 
-@lru_cache(maxsize=64)
-def _load(
-    found: tuple[tuple[Location, disk.Stamp], ...],
-    project: Project,
-    home: str,
-    agent: str | None,
-    deny_tools: tuple[str, ...],
-    allow_tools: tuple[str, ...],
-) -> RuleBook:
+def _load(locations: tuple[Location, ...], project: Project, context: Context, stamps: Stamps) -> RuleBook:
+    agent, deny_tools, allow_tools = context.agent, context.deny_tools, context.allow_tools
     files: dict[str, list[RuleFile]] = {agent: []} if agent else {}
-    for location, stamp in found:
-        if stamp and not location.is_folder:
+    for location in locations:
+        stamps[location.path] = disk.stamp(location.path)
+        if _is_present(location) and not location.is_folder:
             file = RuleFile(location.path, _read(location.path), location.scope)
             files.setdefault(location.agent, []).append(file)
     if not agent and (deny_tools or allow_tools):
         files.setdefault("copilot", [])
-    place = Place(project.root, home, _resolve)
+    place = Place(project.root, context.home, _resolve)
     for name, own in files.items():
         for file in own:
             _check_linked(name, file, place)
     dialects = (read_dialect(name, own, place, deny_tools, allow_tools) for name, own in files.items())
-    paths = tuple(dict.fromkeys(location.path for location, _ in found))
+    paths = tuple(dict.fromkeys(location.path for location in locations))
     return RuleBook(
         tuple(dialect for dialect in dialects if agent or dialect.rules or dialect.findings),
         paths,
@@ -90,17 +89,17 @@ def _check_linked(agent: str, file: RuleFile, place: Place) -> None:
             ) from None
 
 
-def _stamp(location: Location) -> disk.Stamp:
+def _is_present(location: Location) -> bool:
     try:
         os.lstat(location.path)
     except (FileNotFoundError, NotADirectoryError):
-        return None
+        return False
     except OSError as error:
         # What the system keeps from this user, it keeps from their agent too.
         if location.scope == "system" and isinstance(error, PermissionError):
-            return None
+            return False
         raise Refusal(f"cannot read the rules in {location.path}: {error.strerror}") from None
-    return disk.stamp(location.path)
+    return True
 
 
 def _read(path: str) -> str:

@@ -4,15 +4,13 @@ Every accepted version stays trusted, so that switching branches asks nothing. T
 under "projects" and the others under "earlier", which a Deedbox that does not know that key ignores.
 """
 
-import json
 import os
 import threading
 
 import msgspec
 
-from deedboxd.errors import Refusal
-from deedboxd.host import disk
 from deedboxd.host.project_root import checkout_top
+from deedboxd.host.state_file import read_state, write_state
 from deedboxd.policy.context import Project
 
 FORMAT_VERSION = 1
@@ -30,7 +28,7 @@ class _Record(msgspec.Struct):
 class _Store(msgspec.Struct):
     projects: dict[str, _Record]
     # By project, the oldest first.
-    earlier: dict[str, list[str]]
+    earlier: dict[str, list[str]] = {}
 
 
 def is_trusted(path: str, project: Project, home: str, digest: str) -> bool:
@@ -52,9 +50,7 @@ def record_trust(path: str, project: Project, home: str, digest: str, *, only: b
             known = (*store.earlier.get(project.root, ()), store.projects[project.root].sha256)
             store.earlier[project.root] = [each for each in known if each != digest][-MAX_EARLIER:]
         store.projects[project.root] = _Record(digest, _family(project, home))
-        projects = {root: msgspec.structs.asdict(record) for root, record in store.projects.items()}
-        document = {"version": FORMAT_VERSION, "projects": projects, "earlier": store.earlier}
-        disk.replace(path, json.dumps(document).encode(), 0o600)
+        write_state(path, store, FORMAT_VERSION)
 
 
 def _checkouts(store: _Store, project: Project, home: str) -> list[str]:
@@ -75,14 +71,6 @@ def _family(project: Project, home: str) -> list[str] | None:
 
 
 def _read(path: str) -> _Store:
-    try:
-        with open(path, "rb") as file:
-            document = json.load(file)
-        if document["version"] != FORMAT_VERSION:
-            raise Refusal(f"{path} comes from a newer Deedbox: upgrade, or delete it and trust again")
-        projects = {root: _Record(**record) for root, record in document["projects"].items()}
-        return _Store(projects, {root: list(each) for root, each in document.get("earlier", {}).items()})
-    except FileNotFoundError:
-        return _Store({}, {})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise Refusal(f"{path} is damaged: delete it, and run `deedbox trust` in each project") from None
+    return read_state(
+        path, _Store, FORMAT_VERSION, "delete it, and run `deedbox trust` in each project"
+    ) or _Store({})

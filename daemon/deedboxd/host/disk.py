@@ -1,6 +1,8 @@
 """Reads and writes small settings files, whose names and contents may come from a stranger."""
 
+import errno
 import os
+import shlex
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.patterns import within
 
 MAX_BYTES = 1 << 20
+_PATH_MAX = 4096
 
 
 class FileState(NamedTuple):
@@ -36,21 +39,60 @@ def stamp(path: str) -> Stamp:
     return FileState(found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
 
 
-def read(path: str) -> bytes | None:
+def mode(path: str) -> int:
+    """The path's own st_mode, or 0 if a run could not find anything there. Raises Refusal if in doubt."""
+    try:
+        return os.lstat(path).st_mode
+    except OSError as error:
+        check_out_of_reach(path, error)
+        return 0
+
+
+def is_readable(path: str) -> bool:
+    """Whether this user can read what the path leads to. Raises Refusal where a chmod could change that."""
+    if not mode(path):
+        return False
+    if os.access(path, os.R_OK):
+        return True
+    real = os.path.realpath(path)
+    if mode(real) and not os.path.islink(real):
+        check_out_of_reach(real, PermissionError(errno.EACCES, os.strerror(errno.EACCES)))
+    return False
+
+
+def check_out_of_reach(path: str, error: OSError) -> None:
+    """Raises Refusal, unless the error means that the path is absent or is closed by another user.
+
+    The user's own mode bits prove nothing: one run can clear them, and the next can set them again.
+    """
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        return
+    if error.errno == errno.ENAMETOOLONG and len(os.fsencode(path)) < _PATH_MAX:
+        return  # no file can have such a name
+    fix = ""
+    if error.errno == errno.EACCES:
+        closed = next(each for each in upwards(os.path.realpath(path)) if os.path.exists(each))
+        if os.stat(closed).st_uid != os.getuid():
+            return
+        fix = f". Run, outside the sandbox: chmod u+rX {shlex.quote(closed)}"
+    raise Refusal(f"cannot tell what to protect at {path[:200]}: {error.strerror}{fix}")
+
+
+def read(path: str, limit: int = MAX_BYTES) -> bytes | None:
     """The file's content, or None if it is absent. A pipe or a device is refused unopened."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise Refusal(f"{path} is not a regular file")
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         if os.path.islink(path):
             raise Refusal(f"{path} is a link to {os.readlink(path)}, which does not exist") from None
         return None
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise Refusal(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    if len(content) > limit:
+        raise Refusal(f"{path} is larger than the limit of {limit >> 20} MiB")
     return content
 
 

@@ -122,7 +122,7 @@ def _settings_in_variables(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _parse(path: str) -> tuple[tuple[str, str], ...]:
     # Git runs as the same user, so it gets nothing either from a file that is absent or closed to them.
-    if not os.access(path, os.R_OK) or os.path.realpath(path) == os.devnull:
+    if not disk.is_readable(path) or os.path.realpath(path) == os.devnull:
         return ()
     content = disk.read(path) or b""
     if not _WORTH_PARSING.search(content):

@@ -9,7 +9,7 @@ import re
 import stat
 from collections.abc import Iterator
 
-from deedboxd.host.disk import peek, upwards
+from deedboxd.host.disk import mode, peek, upwards
 from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import within
 
@@ -26,7 +26,7 @@ def find_project(cwd: str, home: str) -> Project:
         too_wide = within(home, folder)
         if too_wide and repository:
             break
-        if os.path.lexists(os.path.join(folder, PROFILE_NAME)):
+        if mode(os.path.join(folder, PROFILE_NAME)):
             top = checkout_top(folder, home)
             return Project(folder, True, *(git_folders(top) if top else (None, None)))
         if not too_wide and _is_checkout(folder):
@@ -58,7 +58,8 @@ def _candidates(start: str) -> Iterator[str]:
 
 def _is_checkout(folder: str) -> bool:
     marker = os.path.join(folder, ".git")
-    return os.path.isfile(marker) or os.path.lexists(marker + "/HEAD")
+    # A run can move HEAD aside for a later run's benefit, but not the configuration.
+    return os.path.isfile(marker) or bool(mode(marker + "/HEAD") or mode(marker + "/config"))
 
 
 def _is_repository(folder: str) -> bool:

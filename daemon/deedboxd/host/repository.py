@@ -130,7 +130,7 @@ def _modules(folder: str, depth: int = 0) -> Iterator[str]:
         return
     if depth > _MAX_MODULE_DEPTH:
         raise Refusal(f"{folder} lies deeper than the limit of {_MAX_MODULE_DEPTH} folders for a submodule")
-    if os.path.exists(folder + "/HEAD"):
+    if disk.mode(folder + "/HEAD") or os.path.isfile(folder + "/config"):
         yield folder
         yield from _modules(folder + "/modules", depth + 1)
     else:

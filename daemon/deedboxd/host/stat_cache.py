@@ -1,4 +1,4 @@
-"""One look at the disk, in which each path is examined once."""
+"""Remembers what lstat said of each path, so that preparing one run examines no path twice."""
 
 import os
 import stat
@@ -29,33 +29,31 @@ class Look:
         self.links: dict[str, str] = {}
 
     def mode(self, path: str) -> int:
-        """The path's own st_mode, or 0 if it is absent."""
-        if (mode := self._modes.get(path)) is None:
-            # access() answers without the cost of an exception, and most of these paths are absent.
-            mode = 0
-            if os.access(path, os.F_OK, follow_symlinks=False):
-                try:
-                    mode = os.lstat(path).st_mode
-                except OSError:
-                    mode = 0
-            self._modes[path] = mode
-        return mode
+        """The path's own st_mode, or 0 if it is absent. Raises Refusal if that cannot be told."""
+        if path not in self._modes:
+            self._modes[path] = disk.mode(path)
+        return self._modes[path]
 
     def real(self, path: str) -> str:
-        if (real := self._real.get(path)) is None:
+        """The path with every symlink resolved."""
+        if path not in self._real:
             folder, _, name = path.rpartition("/")
             real = f"{self.real(folder).rstrip('/')}/{name}"
             if stat.S_ISLNK(self.mode(real)):
-                self.links[real] = real = os.path.realpath(real)
+                target = os.path.realpath(real)
+                self.links[real] = target
+                real = target
             self._real[path] = real
-        return real
+        return self._real[path]
 
     def absent_and_real(self, tree: Tree) -> set[str]:
         """The paths that are absent and have no symlink above them, as most have. Notes them as such."""
         absent: set[str] = set()
         waiting = list(tree.children.get("/", ()))
         while waiting:
-            if not (mode := self.mode(path := waiting.pop())):
+            path = waiting.pop()
+            mode = self.mode(path)
+            if not mode:
                 absent.update(tree.below[path])
             elif not stat.S_ISLNK(mode):
                 waiting += tree.children.get(path, ())

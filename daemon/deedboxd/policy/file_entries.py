@@ -56,6 +56,10 @@ class FileEntry(Struct, frozen=True):
     # What a denial calls it.
     rule: str
     source: str = OWN
+    # Something outside the sandbox runs what this covers. Only a grant that names it lifts it.
+    runs_outside: bool = False
+    # It covers a whole home: the caller's HOME, or the user's own where that is another.
+    is_a_home: bool = False
 
     @property
     def built_in(self) -> bool:
@@ -74,7 +78,7 @@ def guard(level: Level, path: str, what: str, glob: str = "") -> FileEntry:
 def declare(
     files: Files, project: Project, homes: Iterable[str], moved: Mapping[str, str]
 ) -> tuple[FileEntry, ...]:
-    """The entries of a profile. Keys are hidden in every home; the rest applies to the first."""
+    """The entries of a profile. `hide` and `show` apply to every home, and the rest to the first."""
     home, *others = homes
     lists: dict[Level, Iterable[Entry]] = {
         "write": files.write,
@@ -96,8 +100,8 @@ def declare(
             if level in ("hide", "cache") and item.value.startswith("~/"):
                 places = _moved(item.value, moved)
                 entries += (_entry(level, item, place, project, home) for place in places)
-                if level == "hide" and built_in:
-                    entries += (_entry(level, item, item.value, project, other) for other in others)
+            if level in ("hide", "show") and within(item.value, "~"):
+                entries += (_entry(level, item, item.value, project, other) for other in others)
     entries += _guards_elsewhere(entries, files, project, home)
     # Showing part of a cache shows the host's copy of it.
     caches = [entry.pattern for entry in entries if entry.level == "cache"]
@@ -153,4 +157,6 @@ def _entry(level: Level, item: Entry, value: str, project: Project, home: str) -
     prefix = literal_prefix(pattern.glob[3:] if bare_name else pattern.glob)
     rank = len(pattern.base) + (len(prefix) + 1 if prefix else 0)
     key = "caches" if level == "cache" else level
-    return FileEntry(level, pattern, rank, f'files.{key} "{item.value}"', item.source)
+    runs_outside = level == "read_only" and item.source.startswith(OWN) and item.value != "."
+    rule = f'files.{key} "{item.value}"'
+    return FileEntry(level, pattern, rank, rule, item.source, runs_outside, pattern == PathPattern(home))

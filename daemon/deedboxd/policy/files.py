@@ -12,7 +12,7 @@ from deedboxd.policy.deeds import Grant
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.file_entries import GUARD_RANK, LEVELS, OWN, FileEntry, literal
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.policy.patterns import PathPattern, PatternSet, for_profile, within
+from deedboxd.policy.patterns import PathPattern, PatternSet, for_profile, top_level, within
 
 Access = Literal["read", "write", "delete"]
 
@@ -31,6 +31,17 @@ def _best(entries: Iterable[FileEntry]) -> FileEntry | None:
 
 def _spares_dependencies(entry: FileEntry) -> bool:
     return entry.built_in and entry.rank != GUARD_RANK and entry.pattern.glob.startswith("**/")
+
+
+def _lifts(grant: FileEntry, limit: FileEntry) -> bool:
+    """Whether a profile's `write` names what something outside runs, and not just a folder around it."""
+    if not limit.runs_outside or grant.level != "write" or grant.built_in:
+        return False
+    place = top_level(grant.pattern) or grant.pattern.base
+    # `.claude` is an agent's folder throughout, but `.github` also holds workflows and templates.
+    name = posixpath.basename(place)
+    names_its_folder = name != ".github" and limit.pattern.glob.startswith(f"**/{name}/")
+    return limit.pattern.covers(place) or names_its_folder
 
 
 class FilePolicy:
@@ -68,7 +79,8 @@ class FilePolicy:
     def _steps_aside(self, entry: FileEntry, path: str) -> bool:
         """Hiding all of home, or /run, does not hide a project or a cache that happens to be there."""
         base = entry.pattern.base
-        if entry.level != "hide" or entry.pattern.glob or not (within(self.home, base) or base == "/run"):
+        is_wide = within(self.home, base) or base == "/run" or entry.is_a_home
+        if entry.level != "hide" or entry.pattern.glob or not is_wide:
             return False
         return entry.rank != GUARD_RANK and any(
             grant.built_in and len(grant.pattern.base) > len(base) and grant.pattern.covers(path)
@@ -80,11 +92,16 @@ class FilePolicy:
         covering = [e for e in self._grants if path.startswith(e.pattern.base) and e.pattern.covers(path)]
         if self._limited.covers(path):
             spared = _DEPENDENCIES.search(path, len(self.project.root))
-            covering += (
+            limits = [
                 entry
                 for entry in self._limits
-                if entry.pattern.covers(path) and not (spared and _spares_dependencies(entry))
-            )
+                if entry.pattern.covers(path)
+                and not (spared and _spares_dependencies(entry))
+                and not any(_lifts(grant, entry) for grant in covering)
+            ]
+            best = _best((*covering, *limits)) or OUTSIDE
+            guards = (entry for entry in limits if entry.runs_outside)
+            return next(guards, best) if best.level == "write" else best
         return covering[0] if len(covering) == 1 else _best(covering) or OUTSIDE
 
     def stand_in(self, path: str) -> Literal["cache", "private"] | None:
@@ -146,8 +163,8 @@ class FilePolicy:
         target = posixpath.dirname(path) if access == "delete" else path
         if ".git/" in target:  # git writes all over a repository, and under random names
             target = target.rpartition(".git/")[0] + ".git"
-        runs_later = place.built_in and place.rule.startswith("files.") and not place.rule.endswith('"."')
-        if runs_later or len(target) <= place.rank or within(self.home, target):
+        shown_cache = place.built_in and place.rule.startswith("files.show")
+        if place.runs_outside or shown_cache or len(target) <= place.rank or within(self.home, target):
             return None
         return Grant("files.write", self.spell(target))
 
@@ -155,12 +172,12 @@ class FilePolicy:
         """For a settings file that is guarded at any depth, its namesake at the project's top."""
         entry = self.placing(path)
         name = entry.pattern.glob.removeprefix("**")
-        if entry.level != "read_only" or not _spares_dependencies(entry) or not path.endswith(name):
+        if entry.level != "read_only" or not _spares_dependencies(entry) or name + "/" not in path + "/":
             return None
-        folder = path.removesuffix(name)
+        folder = (path + "/").rpartition(name + "/")[0]
         inside = folder != self.project.root and self.placing(folder).level == "write"
         plain = not self.may_be_unreadable(path) and not self.ruling("write", path)
-        return self.project.root + name if inside and plain else None
+        return self.project.root + path[len(folder) :] if inside and plain else None
 
     def spell(self, path: str) -> str:
         """The path as a profile would name it."""

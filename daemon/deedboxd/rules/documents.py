@@ -17,6 +17,7 @@ Table = dict[str, Any]
 # An `allow` list has more room: the agent adds to it by itself, and it costs less.
 MAX_RULES = 5000
 MAX_RULE_CHARS = 4096
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 def unreadable(file: RuleFile, cause: object) -> Refusal:
@@ -29,6 +30,10 @@ def read_json(file: RuleFile) -> Table:
 
 def read_toml(file: RuleFile) -> Table:
     return _read(file, load_toml, "TOML")
+
+
+def without_comments(text: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", text)
 
 
 def load_json(text: str) -> Any:

@@ -27,6 +27,10 @@ _TAKES_FOLDER = frozenset({"--directory", "--project", "--cwd", "--dir"})
 _TAKES_VALUE = frozenset({"--with", "--from", "--python", "--package", "--env-file", "-o", "-W", "-X"})
 
 
+def is_shell_script(path: str, text: str) -> bool:
+    return path.endswith((".sh", ".bash")) or re.match(rf"#!.*[/ ]{SHELL.pattern}\b", text) is not None
+
+
 def nested_text(words: Sequence[str]) -> str:
     """The shell text that a command hands on, as `sh -c TEXT`, `xargs sh -c TEXT` and `eval` do."""
     if words and words[0] in ("eval", "trap", "watch"):

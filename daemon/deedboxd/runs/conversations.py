@@ -1,6 +1,5 @@
 """What Deedbox remembers of an agent's conversation. It is on disk, since one can outlast a daemon."""
 
-import json
 import os
 import re
 import threading
@@ -11,8 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
-from deedboxd.errors import Refusal
-from deedboxd.host import disk
+from deedboxd.host.state_file import read_state, write_state
 
 _VERSION = 1
 _KEEP_SECONDS = 90 * 86400
@@ -25,13 +23,12 @@ class Conversation(msgspec.Struct, frozen=True):
     folder: str
     # The branch and commit that the agent last heard of.
     head: str = ""
-    version: int = _VERSION
 
 
 def folder_of(folders: Folders, session: str) -> str | None:
-    """Where the conversation with this session name began, if it is one."""
+    """Where the conversation with this session name began, if it is one and that folder is still there."""
     found = _load(folders, session) if _NAME.fullmatch(session) else None
-    return found.folder if found else None
+    return found.folder if found and os.path.isdir(found.folder) else None
 
 
 def join(folders: Folders, session: str, origin: str) -> Conversation:
@@ -54,18 +51,12 @@ def _path(folders: Folders, session: str = "") -> str:
 
 
 def _load(folders: Folders, session: str) -> Conversation | None:
-    path = _path(folders, session)
-    if (content := disk.read(path)) is None:
-        return None
-    with suppress(ValueError, msgspec.ValidationError):
-        if (found := msgspec.convert(json.loads(content), Conversation)).version == _VERSION:
-            return found
-    raise Refusal(f"{path} is damaged, or from a newer Deedbox. Remove it, or start a new conversation")
+    fix = "remove it, or start a new conversation"
+    return read_state(_path(folders, session), Conversation, _VERSION, fix)
 
 
 def _save(folders: Folders, session: str, conversation: Conversation) -> Conversation:
-    os.makedirs(_path(folders), 0o700, exist_ok=True)
-    disk.replace(_path(folders, session), json.dumps(msgspec.structs.asdict(conversation)).encode(), 0o600)
+    write_state(_path(folders, session), conversation, _VERSION)
     return conversation
 
 

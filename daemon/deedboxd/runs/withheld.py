@@ -15,13 +15,12 @@ from deedboxd.host import disk
 from deedboxd.policy.context import Context
 from deedboxd.policy.environment import SECRET
 from deedboxd.policy.files import FilePolicy
-from deedboxd.rules.scripts_run import scripts_run
+from deedboxd.rules.scripts_run import is_shell_script, scripts_run
 from deedboxd.rules.variables import expanded, is_tested, mentioned
 
 _MOST_SCRIPTS = 16
 _MOST_NAMED = 8
 _MOST_PROJECTS = 256
-_SHELL_SCRIPT = re.compile(r"#!.*[/ ](ba|da|z|k|a)?sh\b")
 
 
 def check_withheld(text: str, withheld: Mapping[str, str], context: Context, files: FilePolicy) -> list[str]:
@@ -33,7 +32,7 @@ def check_withheld(text: str, withheld: Mapping[str, str], context: Context, fil
     named = mentioned(text, withheld)
     for path, script in _scripts(text, context, files):
         named |= mentioned(script, withheld)
-        if path.endswith((".sh", ".bash")) or _SHELL_SCRIPT.match(script):
+        if is_shell_script(path, script):
             for name in sorted(expanded(script, withheld)):
                 if not is_tested(script, name) and not re.search(rf"\b{re.escape(name)}=", text):
                     raise Refusal(_refusal(path, name, withheld[name]))

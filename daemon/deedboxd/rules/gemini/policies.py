@@ -23,6 +23,7 @@ from deedboxd.rules.documents import (
     table,
     unknown_keys,
     unreadable,
+    without_comments,
 )
 
 _SHELL_TOOLS = ("run_shell_command", "ShellTool")
@@ -36,7 +37,6 @@ _TOOL_LISTS: dict[str, tuple[Action, int]] = {
     "allowed": ("allow", 300),
     "core": ("allow", 250),
 }
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _QUOTE_OUTSIDE_CLASS = re.compile(r'(\[(?:\\.|[^\]\\])*\]|\\[^"])|\\?"')
 
 
@@ -206,7 +206,7 @@ def _faults(written: _Written, rule: Rule) -> Iterator[Finding]:
 
 
 def _from_settings(file: RuleFile, findings: list[Finding]) -> Iterator[Policy]:
-    document = read_json(replace(file, text=_STRING_OR_COMMENT.sub(lambda found: found[1] or " ", file.text)))
+    document = read_json(replace(file, text=without_comments(file.text)))
     tools = table(file, document, "tools")
     for key, (action, priority) in _TOOL_LISTS.items():
         narrowed = key == "core" and bool(tools.get(key))

@@ -55,6 +55,8 @@ class Agent(ABC):
     # The settings file's key for hooks, the keys that a file needs beside it, and what else it may hold.
     hooks_key: ClassVar[str] = "hooks"
     required: ClassVar[Json] = {}
+    # Settings that must be true, or the agent would load what a run wrote into its own process.
+    switches: ClassVar[tuple[Key, ...]] = ()
     reads_comments: ClassVar[bool] = False
     reads_bom: ClassVar[bool] = False
     approves: ClassVar[tuple[AutoApprove, ...]] = ("once",)

@@ -41,6 +41,8 @@ class Gemini(Agent):
     home_folder = ".gemini"
     user_file, project_file = "settings.json", ".gemini/settings.json"
     notebooks = ("tmp/*/plans", "tmp/*/*/plans", "tmp/*/memory", "GEMINI.md")
+    # Gemini copies the nearest .env into its own environment, where a BASH_ENV or NODE_OPTIONS runs code.
+    switches = (("advanced", "ignoreLocalEnv"),)
     reads_comments = True
 
     def read(self, payload: Json, name: str, context: Context) -> Event | None:
@@ -79,7 +81,8 @@ class Gemini(Agent):
             "Your allow rules still hold, but Gemini will now ask about commands that it ran unasked with no "
             "rule, such as ls. To skip the prompt for sandboxed commands, install with --auto-approve."
         )
-        return [trust] if options.auto_approve else [trust, prompts]
+        env = "Gemini now ignores a project's .env, which a run can write. Keep its keys in .gemini/.env."
+        return [trust, env] if options.auto_approve else [trust, env, prompts]
 
 
 def _forbids_at_times(text: str) -> bool:

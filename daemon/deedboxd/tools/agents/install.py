@@ -6,20 +6,19 @@ file has changed in other ways, only what Deedbox added is taken out.
 
 import base64
 import hashlib
-import json
 import os
 import sys
 import threading
 from contextlib import suppress
 from itertools import takewhile
 
-import msgspec
 from msgspec import Struct
 
 from deedbox.api.folders import Folders
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.host.project_root import find_project
+from deedboxd.host.state_file import read_state, write_state
 from deedboxd.policy.context import Context
 from deedboxd.policy.patterns import within
 from deedboxd.tools.agents.agent import Agent, Options
@@ -53,7 +52,6 @@ class Receipt(Struct, frozen=True):
 
 
 class _Receipts(Struct):
-    version: int
     files: dict[str, Receipt]
 
 
@@ -127,22 +125,12 @@ def uninstall(
 
 def load_receipts(folders: Folders) -> dict[str, Receipt]:
     """By the settings file's path."""
-    path = folders.state + "/installs.json"
-    try:
-        with open(path, "rb") as file:
-            found = msgspec.convert(json.load(file), _Receipts)
-        if found.version == _VERSION:
-            return found.files
-    except FileNotFoundError:
-        return {}
-    except (ValueError, msgspec.ValidationError):
-        pass
-    raise Refusal(f"{path} is damaged, or from a newer Deedbox. Remove it, and try again")
+    found = read_state(folders.state + "/installs.json", _Receipts, _VERSION, "remove it, and try again")
+    return found.files if found else {}
 
 
 def _save_receipts(folders: Folders, receipts: dict[str, Receipt]) -> None:
-    document = json.dumps(_Receipts(_VERSION, receipts), default=msgspec.structs.asdict)
-    disk.replace(folders.state + "/installs.json", document.encode(), 0o600)
+    write_state(folders.state + "/installs.json", _Receipts(receipts), _VERSION)
 
 
 def _check(agent: Agent, options: Options, launchers: Launchers) -> None:
@@ -182,7 +170,7 @@ def _advice(agent: Agent, context: Context, options: Options, project_file: str 
     project = find_project(context.cwd, context.home)
     if project.writable and any(within(path, project.root) for path in (PACKAGE, sys.executable)):
         notes.append(
-            f"Deedbox itself lies in {project.root}, where a sandboxed command could change it. "
+            f"Deedbox itself lies in {project.root}, so runs there cannot install packages beside it. "
             "Install it elsewhere, for example with pipx."
         )
     return notes

@@ -68,6 +68,7 @@ class SettingsFile:
         return (
             all(entry in (value_at(hooks, (event,)) or ()) for event, entry in wanted.items())
             and all(value_at(document, ("env", name)) == value for name, value in variables.items())
+            and all(value_at(document, key) is True for key in agent.switches)
             and sum(1 for _ in self._ours()) == len(wanted) + len(variables)
         )
 
@@ -86,6 +87,13 @@ class SettingsFile:
             if (theirs := value_at(self.document(), ("env", name))) is not None:
                 raise self._refusal(f"sets {name} to {theirs!r}, and Deedbox needs that variable")
             self._add(("env", name), value)
+        for switch in agent.switches:
+            self._expect(switch[:-1], dict)
+            theirs = value_at(self.document(), switch)
+            if theirs is None:
+                self._add(switch, True)
+            elif theirs is not True:
+                raise self._refusal(f"turns {'.'.join(map(str, switch))} off, and Deedbox needs it on")
         self._expect((agent.hooks_key,), dict)
         for event, entry in self._entries(launchers, options).items():
             self._expect((agent.hooks_key, event), list)
@@ -94,11 +102,17 @@ class SettingsFile:
     def unwire(self, original: Json) -> None:
         """Removes ours, and each list or object that this empties, unless the original had it."""
         while key := next(self._ours(), None):
+            self._remove(key, original)
+        for switch in self._agent.switches:
+            if value_at(self.document(), switch) is True and value_at(original, switch) is None:
+                self._remove(switch, original)
+
+    def _remove(self, key: Key, original: Json) -> None:
+        self._text = jsonc.remove(self._text, key)
+        key = key[:-1]
+        while key and self._is_hollow(key) and (len(key) > 2 or value_at(original, key) is None):
             self._text = jsonc.remove(self._text, key)
             key = key[:-1]
-            while key and self._is_hollow(key) and (len(key) > 2 or value_at(original, key) is None):
-                self._text = jsonc.remove(self._text, key)
-                key = key[:-1]
 
     def is_bare(self) -> bool:
         """Whether the file holds nothing of the user's, not even a comment."""
