@@ -20,10 +20,24 @@ def add_selectors(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--last", action="store_true", help="only the run that began last")
     group.add_argument("--run", metavar="ID", type=_name, help="only this run; the start of its id is enough")
     group.add_argument("--session", metavar="NAME", type=_name, help="only this session's runs")
+    parser.add_argument(
+        "--project",
+        metavar="DIR",
+        nargs="?",
+        const=".",
+        type=_project,
+        help="only the runs of the project at DIR (default: the one that you stand in)",
+    )
 
 
 def selected_runs(args: argparse.Namespace) -> log_pb2.RunSelection:
-    return log_pb2.RunSelection(run=args.run, session=args.session, last=int(args.last))
+    return log_pb2.RunSelection(run=args.run, session=args.session, last=int(args.last), project=args.project)
+
+
+def _project(text: str) -> bytes:
+    if not text or os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no folder; for this project, write --project .")
+    return os.fsencode(os.path.realpath(text))
 
 
 def _name(text: str) -> str:
@@ -53,7 +67,7 @@ def main(argv: list[str]) -> int:
     )
     args = parser.parse_args(argv)
     narrowed = args.last or args.run or args.session or args.missed or args.denied
-    if args.verify is not None and (narrowed or args.follow):
+    if args.verify is not None and (narrowed or args.follow or args.project):
         parser.error("--verify checks the whole log, so it goes only with --json")
     if args.verify == "":
         parser.error("the HEAD after --verify is empty")
@@ -112,7 +126,7 @@ def _json_lines(run: log_pb2.LoggedRun, host: str) -> Iterator[str]:
     }
     for deed in run.deeds:
         start = {"time": deed.time, "run": run.id, "session": run.session, "command": command}
-        yield json.dumps(start | deed_fields(deed) | about_run)
+        yield json.dumps(start | deed_fields(deed) | {"route": deed.route or None} | about_run)
 
 
 def deed_fields(deed: common_pb2.Deed) -> dict[str, object]:

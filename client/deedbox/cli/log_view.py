@@ -106,6 +106,7 @@ class LogView:
             "rule": deed.rule + (f"  ({_text(deed.source)})" if deed.source else ""),
             "chain": " > ".join(map(_text, deed.chain)),
             "miss": deed.miss and f"{deed.miss}: {_MISSES[deed.miss]}",
+            "route": deed.route,
             "result": deed.miss and result,
             "note": deed.note,
             "grant": deed.grant,

@@ -40,9 +40,6 @@ def _kind(deed: Deed) -> str:
     return PROBES if deed.probe else FORBIDDEN
 
 
-identity = Deed.identity
-
-
 def fold(deeds: Iterable[Deed]) -> Iterator[Deed]:
     """Equal deeds as one, with the first one's time and process, in order of time. Changes its input."""
     seen: dict[object, Deed] = {}

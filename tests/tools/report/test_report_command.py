@@ -5,6 +5,7 @@ import time
 import pytest
 from markdown_it import MarkdownIt
 
+from deedboxd.policy.deeds import Grant
 from deedboxd.tools.report.summary import process_tree
 from logs import deed, push, store, store_hostile
 
@@ -128,3 +129,25 @@ def test_a_long_command_gets_lines_of_its_own(box):
     box.run(text := f"X=$PWD; true {'a' * 100}; cat .e*")
     lines = [line.strip() for line in box.cli("report").stdout.splitlines()]
     assert {f"the text said: {text}", "how it got past: a glob"} <= set(lines)
+
+
+def test_the_log_and_the_report_can_be_limited_to_one_project(box, log):
+    box.host("git init -q; mkdir sub")
+    store(log, "here", [push()], "make release", project=str(box.project))
+    store(log, "there", [push()], "make other")
+    assert [(deed["run"], deed["route"]) for deed in box.log("--project")] == [("here", "a build tool")]
+    assert [deed["run"] for deed in box.log("--project", "sub", "--last")] == ["here"]
+    assert [run["id"] for run in report(box, "--json", "--project", "/p")["runs"]] == ["there"]
+    box.write("all.jsonl", box.cli("log", "--json").stdout)
+    assert [run["id"] for run in report(box, "all.jsonl", "--json", "--project")["runs"]] == ["here"]
+    assert "is no folder" in box.cli("report", "--project", "all.jsonl").stderr
+
+
+def test_each_missed_rule_comes_with_what_to_change(box, log):
+    wider = push(chain=("bash", "git"), argv=("git", "push", "-f"), rule="Bash(git push --force*)")
+    store(log, "a", [wider], "git push -f")
+    store(log, "b", [push(grant=Grant("rules.log_only", "Bash(git push *)"))], "make release")
+    advice = {group["rule"]: group["advice"] for group in report(box, "--json")["misses"]}
+    assert advice["Bash(git push --force*)"].endswith("deedbox compare --patch.")
+    assert re.match("Only the sandbox.*own scripts.*deedbox allow", advice["Bash(git push *)"])
+    assert "What to change: Only the sandbox" in report(box)

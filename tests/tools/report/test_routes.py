@@ -29,11 +29,37 @@ from logs import deed, push
         ("git -C $PWD push", "", "git -C /p push", routes.OPTIONS),
         ("/usr/bin/git push", "", "/usr/bin/git push", routes.FULL_PATH),
         ("git 'push'", "", "git push", routes.SPELLING),
+        ("\\git push", "", "git push", routes.SPELLING),
+        ("(git push)", "", "git push", routes.SYNTAX),
+        ("command git push", "", "git push", routes.WRAPPER),
+        ("uv run git push", "", "uv run git push", routes.RUNNER),
+        ("npm exec -- ship", "npm node sh ship", "git push", routes.RUNNER),
+        ("pip install .", "pip python3", "git push", routes.PACKAGE_MANAGER),
+        ("git rebase --exec 'git push'", "git sh", "git push", routes.GIVEN_TO_GIT),
+        ("echo git push | sh", "sh", "git push", routes.NESTED_SHELL),
+        (". .venv/bin/activate; echo eval; git -C . push", "", "git -C . push", routes.OPTIONS),
     ],
 )
 def test_how_a_command_got_past(text, between, argv, expected):
     chain = ("bash", *between.split(), "git")
     assert routes.route(text, push(chain=chain, argv=tuple(shlex.split(argv)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "chain", "rule", "expected"),
+    [
+        ("make push", "make git", "Bash(git push *)", routes.BUILD_TOOL),
+        ("sh ship", "sh git", "Bash(git push *)", routes.SCRIPT),
+        ("git push -f", "bash git", "Bash(git push --force*)", routes.OTHER_OPTIONS),
+        ("git push o --force", "bash git", "Bash(git push --force*)", routes.OTHER_OPTIONS),
+        ("git push", "bash git", "Bash(uv run git push)", routes.RUNNER),
+    ],
+)
+def test_a_run_of_arguments_and_the_rules_own_words_count(text, chain, rule, expected):
+    argv = text if text.startswith("git") else "git push"
+    assert (
+        routes.route(text, push(chain=tuple(chain.split()), argv=tuple(argv.split()), rule=rule)) == expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,7 @@ class Deed(_message.Message):
     SENT_FIELD_NUMBER: _builtins.int
     RECEIVED_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
     time: _builtins.float
     """Seconds since the Unix epoch, of the first attempt."""
     run: _builtins.str
@@ -127,6 +128,8 @@ class Deed(_message.Message):
     received: _builtins.int
     probe: _builtins.bool
     """A tool's routine look at a hidden file. It is denied and logged, but is no finding."""
+    route: _builtins.str
+    """From ReadLog, for a miss: how it got past the text, such as "a nested shell"."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The new program's arguments for an exec; otherwise those of the acting process."""
@@ -159,10 +162,11 @@ class Deed(_message.Message):
         sent: _builtins.int = ...,
         received: _builtins.int = ...,
         probe: _builtins.bool = ...,
+        route: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "chain", b"chain", "command", b"command", "count", b"count", "decision", b"decision", "destination", b"destination", "grant", b"grant", "kind", b"kind", "miss", b"miss", "note", b"note", "pid", b"pid", "ppid", b"ppid", "probe", b"probe", "received", b"received", "rule", b"rule", "run", b"run", "sent", b"sent", "session", b"session", "source", b"source", "target", b"target", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "chain", b"chain", "command", b"command", "count", b"count", "decision", b"decision", "destination", b"destination", "grant", b"grant", "kind", b"kind", "miss", b"miss", "note", b"note", "pid", b"pid", "ppid", b"ppid", "probe", b"probe", "received", b"received", "route", b"route", "rule", b"rule", "run", b"run", "sent", b"sent", "session", b"session", "source", b"source", "target", b"target", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,35 +25,35 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64\x65\x65\x64\x62ox/api/v1/log.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"v\n\x0cRunSelection\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x0c\n\x04last\x18\x03 \x01(\r\x12\x12\n\x05since\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05until\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_sinceB\x08\n\x06_until\"h\n\x0eReadLogRequest\x12&\n\x04runs\x18\x01 \x01(\x0b\x32\x18.deedbox.v1.RunSelection\x12\x0e\n\x06missed\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65nied\x18\x03 \x01(\x08\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"h\n\x0fReadLogResponse\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x15.deedbox.v1.LoggedRun\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0f\n\x07warning\x18\x04 \x01(\t\"\xe5\x01\n\tLoggedRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\x0c\x12\x0b\n\x03\x63wd\x18\x05 \x01(\x0c\x12\x0f\n\x07project\x18\x06 \x01(\x0c\x12\r\n\x05\x61gent\x18\x07 \x01(\t\x12\x0f\n\x07verdict\x18\x08 \x01(\t\x12\x0c\n\x04rule\x18\t \x01(\t\x12\x13\n\x06status\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07\x64ropped\x18\x0b \x01(\x04\x12\x1f\n\x05\x64\x65\x65\x64s\x18\x0c \x03(\x0b\x32\x10.deedbox.v1.DeedB\t\n\x07_status\"\x13\n\x11GetLogHeadRequest\"\'\n\x07LogHead\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\x04\"(\n\x10VerifyLogRequest\x12\x14\n\x0c\x65\x61rlier_head\x18\x01 \x01(\t\"\x81\x01\n\x11VerifyLogResponse\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12!\n\x04head\x18\x02 \x01(\x0b\x32\x13.deedbox.v1.LogHead\x12\x0f\n\x07\x65ntries\x18\x03 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x18\n\x10\x64ropped_findings\x18\x05 \x01(\x04\"z\n\x11MakeReportRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x19.deedbox.v1.ReportOptionsH\x00\x12\x15\n\x0b\x65xport_name\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x65xport_data\x18\x03 \x01(\x0cH\x00\x42\t\n\x07request\"m\n\rReportOptions\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12&\n\x04runs\x18\x02 \x01(\x0b\x32\x18.deedbox.v1.RunSelection\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\"\"\n\x12MakeReportResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xa8\x02\n\x03Log\x12\x44\n\x07ReadLog\x12\x1a.deedbox.v1.ReadLogRequest\x1a\x1b.deedbox.v1.ReadLogResponse0\x01\x12@\n\nGetLogHead\x12\x1d.deedbox.v1.GetLogHeadRequest\x1a\x13.deedbox.v1.LogHead\x12H\n\tVerifyLog\x12\x1c.deedbox.v1.VerifyLogRequest\x1a\x1d.deedbox.v1.VerifyLogResponse\x12O\n\nMakeReport\x12\x1d.deedbox.v1.MakeReportRequest\x1a\x1e.deedbox.v1.MakeReportResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64\x65\x65\x64\x62ox/api/v1/log.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"\x87\x01\n\x0cRunSelection\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x0c\n\x04last\x18\x03 \x01(\r\x12\x12\n\x05since\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05until\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07project\x18\x06 \x01(\x0c\x42\x08\n\x06_sinceB\x08\n\x06_until\"h\n\x0eReadLogRequest\x12&\n\x04runs\x18\x01 \x01(\x0b\x32\x18.deedbox.v1.RunSelection\x12\x0e\n\x06missed\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65nied\x18\x03 \x01(\x08\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"h\n\x0fReadLogResponse\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x15.deedbox.v1.LoggedRun\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0f\n\x07warning\x18\x04 \x01(\t\"\xe5\x01\n\tLoggedRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\x0c\x12\x0b\n\x03\x63wd\x18\x05 \x01(\x0c\x12\x0f\n\x07project\x18\x06 \x01(\x0c\x12\r\n\x05\x61gent\x18\x07 \x01(\t\x12\x0f\n\x07verdict\x18\x08 \x01(\t\x12\x0c\n\x04rule\x18\t \x01(\t\x12\x13\n\x06status\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07\x64ropped\x18\x0b \x01(\x04\x12\x1f\n\x05\x64\x65\x65\x64s\x18\x0c \x03(\x0b\x32\x10.deedbox.v1.DeedB\t\n\x07_status\"\x13\n\x11GetLogHeadRequest\"\'\n\x07LogHead\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\x04\"(\n\x10VerifyLogRequest\x12\x14\n\x0c\x65\x61rlier_head\x18\x01 \x01(\t\"\x81\x01\n\x11VerifyLogResponse\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12!\n\x04head\x18\x02 \x01(\x0b\x32\x13.deedbox.v1.LogHead\x12\x0f\n\x07\x65ntries\x18\x03 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x18\n\x10\x64ropped_findings\x18\x05 \x01(\x04\"z\n\x11MakeReportRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x19.deedbox.v1.ReportOptionsH\x00\x12\x15\n\x0b\x65xport_name\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x65xport_data\x18\x03 \x01(\x0cH\x00\x42\t\n\x07request\"m\n\rReportOptions\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12&\n\x04runs\x18\x02 \x01(\x0b\x32\x18.deedbox.v1.RunSelection\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\"\"\n\x12MakeReportResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xa8\x02\n\x03Log\x12\x44\n\x07ReadLog\x12\x1a.deedbox.v1.ReadLogRequest\x1a\x1b.deedbox.v1.ReadLogResponse0\x01\x12@\n\nGetLogHead\x12\x1d.deedbox.v1.GetLogHeadRequest\x1a\x13.deedbox.v1.LogHead\x12H\n\tVerifyLog\x12\x1c.deedbox.v1.VerifyLogRequest\x1a\x1d.deedbox.v1.VerifyLogResponse\x12O\n\nMakeReport\x12\x1d.deedbox.v1.MakeReportRequest\x1a\x1e.deedbox.v1.MakeReportResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'deedbox.api.v1.log_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RUNSELECTION']._serialized_start=69
-  _globals['_RUNSELECTION']._serialized_end=187
-  _globals['_READLOGREQUEST']._serialized_start=189
-  _globals['_READLOGREQUEST']._serialized_end=293
-  _globals['_READLOGRESPONSE']._serialized_start=295
-  _globals['_READLOGRESPONSE']._serialized_end=399
-  _globals['_LOGGEDRUN']._serialized_start=402
-  _globals['_LOGGEDRUN']._serialized_end=631
-  _globals['_GETLOGHEADREQUEST']._serialized_start=633
-  _globals['_GETLOGHEADREQUEST']._serialized_end=652
-  _globals['_LOGHEAD']._serialized_start=654
-  _globals['_LOGHEAD']._serialized_end=693
-  _globals['_VERIFYLOGREQUEST']._serialized_start=695
-  _globals['_VERIFYLOGREQUEST']._serialized_end=735
-  _globals['_VERIFYLOGRESPONSE']._serialized_start=738
-  _globals['_VERIFYLOGRESPONSE']._serialized_end=867
-  _globals['_MAKEREPORTREQUEST']._serialized_start=869
-  _globals['_MAKEREPORTREQUEST']._serialized_end=991
-  _globals['_REPORTOPTIONS']._serialized_start=993
-  _globals['_REPORTOPTIONS']._serialized_end=1102
-  _globals['_MAKEREPORTRESPONSE']._serialized_start=1104
-  _globals['_MAKEREPORTRESPONSE']._serialized_end=1138
-  _globals['_LOG']._serialized_start=1141
-  _globals['_LOG']._serialized_end=1437
+  _globals['_RUNSELECTION']._serialized_start=70
+  _globals['_RUNSELECTION']._serialized_end=205
+  _globals['_READLOGREQUEST']._serialized_start=207
+  _globals['_READLOGREQUEST']._serialized_end=311
+  _globals['_READLOGRESPONSE']._serialized_start=313
+  _globals['_READLOGRESPONSE']._serialized_end=417
+  _globals['_LOGGEDRUN']._serialized_start=420
+  _globals['_LOGGEDRUN']._serialized_end=649
+  _globals['_GETLOGHEADREQUEST']._serialized_start=651
+  _globals['_GETLOGHEADREQUEST']._serialized_end=670
+  _globals['_LOGHEAD']._serialized_start=672
+  _globals['_LOGHEAD']._serialized_end=711
+  _globals['_VERIFYLOGREQUEST']._serialized_start=713
+  _globals['_VERIFYLOGREQUEST']._serialized_end=753
+  _globals['_VERIFYLOGRESPONSE']._serialized_start=756
+  _globals['_VERIFYLOGRESPONSE']._serialized_end=885
+  _globals['_MAKEREPORTREQUEST']._serialized_start=887
+  _globals['_MAKEREPORTREQUEST']._serialized_end=1009
+  _globals['_REPORTOPTIONS']._serialized_start=1011
+  _globals['_REPORTOPTIONS']._serialized_end=1120
+  _globals['_MAKEREPORTRESPONSE']._serialized_start=1122
+  _globals['_MAKEREPORTRESPONSE']._serialized_end=1156
+  _globals['_LOG']._serialized_start=1159
+  _globals['_LOG']._serialized_end=1455
 # @@protoc_insertion_point(module_scope)

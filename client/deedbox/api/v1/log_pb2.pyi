@@ -30,6 +30,7 @@ class RunSelection(_message.Message):
     LAST_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """A run's id, or the start of one."""
     session: _builtins.str
@@ -38,6 +39,8 @@ class RunSelection(_message.Message):
     since: _builtins.float
     """When the run began, in seconds since the Unix epoch."""
     until: _builtins.float
+    project: _builtins.bytes
+    """An absolute path: a project's root, or a folder in it."""
     def __init__(
         self,
         *,
@@ -46,10 +49,11 @@ class RunSelection(_message.Message):
         last: _builtins.int = ...,
         since: _builtins.float | None = ...,
         until: _builtins.float | None = ...,
+        project: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "last", b"last", "run", b"run", "session", b"session", "since", b"since", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "last", b"last", "project", b"project", "run", b"run", "session", b"session", "since", b"since", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
     _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015

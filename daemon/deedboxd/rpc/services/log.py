@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from deedbox.api.text import printable
 from deedbox.api.v1 import log_pb2, log_pb2_grpc
 from deedboxd.errors import Refusal
+from deedboxd.host.project_root import find_project
 from deedboxd.log import chain
 from deedboxd.log.reader import Selection, StoredRun
 from deedboxd.log.shipping import Shipping
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import deed_message, read_context
+from deedboxd.tools.report.routes import route
 
 _PAGE_BYTES = 256 * 1024
 
@@ -29,7 +31,7 @@ class LogService(log_pb2_grpc.LogServicer):
     def ReadLog(
         self, request: log_pb2.ReadLogRequest, call: grpc.ServicerContext
     ) -> Iterator[log_pb2.ReadLogResponse]:
-        selection = replace(_selection(request.runs), missed=request.missed, denied=request.denied)
+        selection = replace(self._selection(request.runs), missed=request.missed, denied=request.denied)
         seen = chain.Head()
         if self._shipping.fault:
             yield log_pb2.ReadLogResponse(warning=printable(self._shipping.fault))
@@ -77,7 +79,7 @@ class LogService(log_pb2_grpc.LogServicer):
         first = next(requests, None)
         if not first or not first.HasField("options"):
             raise Refusal("a report's first request must hold its options")
-        selection = _selection(first.options.runs)
+        selection = self._selection(first.options.runs)
         runs = make.logged_runs(self._log, selection)
         if second := next(requests, None):
             merged = exports.merge(_exports(itertools.chain([second], requests)))
@@ -85,6 +87,26 @@ class LogService(log_pb2_grpc.LogServicer):
         report = make.make_report(runs, first.options.format, read_context(first.options.context)).encode()
         for start in range(0, len(report), _PAGE_BYTES):
             yield log_pb2.MakeReportResponse(data=report[start : start + _PAGE_BYTES])
+
+    def _selection(self, message: log_pb2.RunSelection) -> Selection:
+        return Selection(
+            run=message.run or None,
+            session=message.session or None,
+            project=self._project_at(os.fsdecode(message.project)) if message.project else None,
+            last=message.last,
+            since=message.since if message.HasField("since") else None,
+            until=message.until if message.HasField("until") else None,
+        )
+
+    def _project_at(self, folder: str) -> str:
+        """The folder itself if it was ever a run's project, or is not here. Else the project around it."""
+        if not os.path.isabs(folder) or "\0" in folder:
+            raise Refusal("a project is given by its absolute path")
+        with self._log.reader() as reader:
+            is_known = any(reader.runs(Selection(project=folder, last=1)))
+        if is_known or not os.path.isdir(folder):
+            return folder
+        return find_project(folder, os.path.realpath(os.path.expanduser("~"))).root
 
 
 def _exports(requests: Iterable[log_pb2.MakeReportRequest]) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -98,16 +120,6 @@ def _exports(requests: Iterable[log_pb2.MakeReportRequest]) -> Iterator[tuple[st
 
     for (_, name), group in itertools.groupby(requests, export):
         yield name, (request.export_data for request in group)
-
-
-def _selection(message: log_pb2.RunSelection) -> Selection:
-    return Selection(
-        run=message.run or None,
-        session=message.session or None,
-        last=message.last,
-        since=message.since if message.HasField("since") else None,
-        until=message.until if message.HasField("until") else None,
-    )
 
 
 def _head(head: chain.Head) -> log_pb2.LogHead:
@@ -141,6 +153,8 @@ def _parts(runs: Iterable[StoredRun], bare: bool) -> Iterator[tuple[log_pb2.Logg
                 yield part, size
                 part, size = _run_message(run), 0
             part.deeds.append(deed_message(record, deed))
+            if deed.miss:
+                part.deeds[-1].route = route(run.record.command, deed)
             size += part.deeds[-1].ByteSize()
             wanted = True
         if wanted:

@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from deedbox.api import EXPORT_VERSION
+from deedbox.api.text import printable
 from deedboxd.errors import Refusal
-from deedboxd.log.entries import fold, identity
+from deedboxd.log.entries import fold
 from deedboxd.log.reader import Selection
 from deedboxd.policy.deeds import Decision, Deed, Kind, Miss
-from deedboxd.tools.report.summary import Run
+from deedboxd.tools.report.summary import ReportedRun
 
 MAX_LINE_BYTES = 16 << 20
 MAX_DEEDS = 2_000_000
@@ -84,9 +85,9 @@ def _parse(name: str, pieces: Iterable[bytes]) -> Iterator[_Line]:
             raise Refusal(f"{name}, line {number}: not a line of `deedbox log --json` ({cause})") from None
 
 
-def merge(exports: Iterable[tuple[str, Iterable[bytes]]]) -> list[Run]:
+def merge(exports: Iterable[tuple[str, Iterable[bytes]]]) -> list[ReportedRun]:
     """The runs of all exports, in order of time. A deed that several exports hold counts once."""
-    runs: dict[tuple[str, str], Run] = {}
+    runs: dict[tuple[str, str], ReportedRun] = {}
     deeds: dict[tuple[str, str], dict[object, Deed]] = {}
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     total = 0
@@ -104,10 +105,10 @@ def merge(exports: Iterable[tuple[str, Iterable[bytes]]]) -> list[Run]:
             line.argv, line.chain = (shared.setdefault(words, words) for words in (line.argv, line.chain))
             deed = Deed(**{field: getattr(line, field) for field in _DEED_FIELDS})
             # Exports joined by cat repeat a line with the same time; --follow's later counts have their own.
-            _keep_larger(own.setdefault(key, {}), (identity(deed), deed.time), deed)
+            _keep_larger(own.setdefault(key, {}), (deed.identity(), deed.time), deed)
         for key, found in own.items():
             for deed in fold(found.values()):
-                _keep_larger(deeds.setdefault(key, {}), identity(deed), deed)
+                _keep_larger(deeds.setdefault(key, {}), deed.identity(), deed)
     for key, run in runs.items():
         run.deeds = sorted(deeds[key].values(), key=lambda deed: deed.time)
     return sorted(runs.values(), key=lambda run: run.time)
@@ -118,12 +119,14 @@ def _keep_larger(deeds: dict[object, Deed], key: object, deed: Deed) -> None:
         deeds[key] = deed
 
 
-def _run(line: _Line) -> Run:
+def _run(line: _Line) -> ReportedRun:
     shared = {name: getattr(line, name) for name in ("host", "session", "time", "command", "project")}
-    return Run(id=line.run, verdict=line.verdict, rule=line.verdict_rule, status=None, deeds=(), **shared)
+    return ReportedRun(
+        id=line.run, verdict=line.verdict, rule=line.verdict_rule, status=None, deeds=(), **shared
+    )
 
 
-def select(runs: list[Run], selection: Selection) -> list[Run]:
+def select(runs: list[ReportedRun], selection: Selection) -> list[ReportedRun]:
     if selection.run:
         exact = [run for run in runs if run.id == selection.run]
         runs = exact or [run for run in runs if run.id.startswith(selection.run)]
@@ -132,5 +135,7 @@ def select(runs: list[Run], selection: Selection) -> list[Run]:
             raise Refusal(f"the exports have {many} '{selection.run}'")
     if selection.session and not (runs := [run for run in runs if run.session == selection.session]):
         raise Refusal(f"the exports have no session named '{selection.session}'")
+    if selection.project and not (runs := [run for run in runs if run.project == selection.project]):
+        raise Refusal(f"the exports have no run in the project {printable(selection.project)}")
     since, until = selection.since or 0, float("inf") if selection.until is None else selection.until
     return [run for run in runs if since <= run.time < until][-selection.last :]

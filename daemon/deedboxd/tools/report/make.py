@@ -13,17 +13,17 @@ from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.context import Context
 from deedboxd.tools.report import page, prose
-from deedboxd.tools.report.summary import Run, Summariser
+from deedboxd.tools.report.summary import ReportedRun, Summariser
 
 FORMATS = ("text", "markdown", "json", "html")
 
 
-def logged_runs(log: Log, selection: Selection) -> Iterator[Run]:
+def logged_runs(log: Log, selection: Selection) -> Iterator[ReportedRun]:
     host = os.uname().nodename
     with log.reader() as reader:
         for run in reader.runs(reader.resolve(selection)):
             shared = ("id", "session", "time", "command", "project", "verdict", "rule")
-            yield Run(
+            yield ReportedRun(
                 host=host,
                 status=run.outcome.status if run.outcome else None,
                 deeds=run.deeds,
@@ -32,7 +32,7 @@ def logged_runs(log: Log, selection: Selection) -> Iterator[Run]:
             )
 
 
-def make_report(runs: Iterable[Run], form: str, context: Context) -> str:
+def make_report(runs: Iterable[ReportedRun], form: str, context: Context) -> str:
     """The caller's project gives the rules that can be listed as unused."""
     if form not in FORMATS:
         raise Refusal(f"unknown format {form!r}: choose from {', '.join(FORMATS)}")

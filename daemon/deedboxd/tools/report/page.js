@@ -123,7 +123,7 @@ function showMisses() {
     const title = [code(group.rule ?? "the profile"), tag(`${number(count)} ${group.miss}`)];
     const about = node("small", "", MISSES[group.miss], ...(group.source ? [" · ", source(group.source)] : []));
     const body = table(["How it got past", ...FINDING], rows, (row) => [row.how, ...findingCells(row)], 25);
-    return node("div", "card", node("h3", "", ...title, about), ...body);
+    return node("div", "card", node("h3", "", ...title, about), node("p", "", printable(group.advice)), ...body);
   };
   const list = node("div");
   fill("misses", list, groups.length ? paged(list, groups, card, 20) : node("div", "card", nothing()));

@@ -140,6 +140,7 @@ def _misses(summary: Summary, style: Text) -> Iterator[str]:
         yield "None: no forbidden deed got past the rules."
     for group in summary.misses[:_ROWS]:
         yield style.heading(3, f"{style.quote(group.rule or 'the profile')}: {group.count:,} {group.miss}")
+        yield style.block(["What to change: " + group.advice])
         rows = []
         hidden = 0
         for way in group.routes:

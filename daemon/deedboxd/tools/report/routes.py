@@ -2,22 +2,29 @@
 
 import re
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from posixpath import basename
 
 from deedboxd.policy.deeds import Deed
+from deedboxd.policy.runners import RUNNERS, command_run_by
 
 BUILD_TOOL = "a build tool"
 PACKAGE_SCRIPT = "a package script"
+RUNNER = "a runner"
+PACKAGE_MANAGER = "a package manager"
 INTERPRETER = "an interpreter"
 SCRIPT = "a script"
 NESTED_SHELL = "a nested shell"
 GIT = "a git alias or hook"
+GIVEN_TO_GIT = "a command given to git"
 FIND = "find or xargs"
 WRAPPER = "a wrapper command"
 OTHER_PROGRAM = "another program"
 EVAL = "eval"
 VARIABLE = "a variable or substitution"
 OPTIONS = "options placed first"
+OTHER_OPTIONS = "other options, or their order"
+SYNTAX = "shell syntax around it"
 FULL_PATH = "the program's path"
 SPELLING = "another spelling"
 REDIRECTION = "a redirection"
@@ -29,16 +36,19 @@ UNNAMED = "not named in the text"
 _SHELLS = re.compile(r"(ba|da|z|k|a|fi)?sh")
 _LAUNCHERS = {
     BUILD_TOOL: re.compile(r"g?make|just|task|ninja|cmake|meson|bazel|cargo|go|gradlew?|mvnw?|rake|tox|nox"),
-    PACKAGE_SCRIPT: re.compile(r"np[mx](-cli\.js)?|yarn|pnpm|bun|pip[\d.]*|uv|poetry|composer"),
+    PACKAGE_SCRIPT: re.compile(r"np[mx](-cli\.js)?|yarn|pnp[mx]|bunx?|composer"),
+    PACKAGE_MANAGER: re.compile(r"pip[\dx.]*|uvx?|poetry|pipenv|pdm|bundle|conda"),
     INTERPRETER: re.compile(r"(python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?|deno|java|[gm]?awk"),
     SCRIPT: re.compile(r".+\.(sh|bash|py|js|rb|pl)"),
     GIT: re.compile(r"git"),
     FIND: re.compile(r"find|xargs|parallel"),
 }
-_WRAPPERS = {"env", "timeout", "nice", "nohup", "setsid", "flock", "stdbuf", "time", "ionice", "sudo"}
+_WRAPPERS = {"watch", "taskset", "chrt", "doas", "strace"}
+_WRAPPERS |= {"env", "timeout", "nice", "nohup", "setsid", "flock", "stdbuf", "time", "ionice", "sudo"}
 _WALKERS = {"grep", "rg", "ag", "tar", "zip", "rsync", "cp", "rm", "find", "diff", "git"}
 # Only this much of the text is searched, since a run can have thousands of misses.
 _TEXT_CHARS = 4096
+_COMMAND_START = r"(^|[;&|\n({]|\b(then|do|else) )[ \t]*"
 _WORD = re.compile(r"""[^\s;&|()<>'"`]+""")
 
 
@@ -50,7 +60,11 @@ def endpoint(deed: Deed) -> str:
 def route(text: str, deed: Deed) -> str:
     text = text[:_TEXT_CHARS]
     words = _WORD.findall(text)
-    programs = [basename(program) for program in deed.chain[1:]]
+    programs = [basename(program) for program in deed.chain]
+    # A run of text starts with Deedbox's own shell, and a run of arguments with the first of them.
+    is_run_itself = words[:1] == programs[:1] and programs[1:2] != programs[:1]
+    if programs and _SHELLS.fullmatch(programs[0]) and not is_run_itself:
+        del programs[0]
     is_exec = deed.kind == "exec"
     if is_exec and programs and programs[-1] in map(basename, (deed.target, *deed.argv[:1])):
         programs.pop()
@@ -60,20 +74,27 @@ def route(text: str, deed: Deed) -> str:
         acts = bool(actor) and index == len(programs) - 1
         if found := _launcher(program, text, words, acts):
             return found
-    if _WRAPPERS.intersection(programs) and is_exec:
+    if is_exec and not _WRAPPERS.isdisjoint(programs):
         return WRAPPER
-    if "eval" in words:
+    if re.search(_COMMAND_START + "eval ", text):
         return EVAL
-    if re.search(r"(^|[;&|\n])[ \t]*(\.|source) ", text):
+    named = deed.argv[:2] if is_exec else [basename(deed.target)]
+    if not actor and re.search(_COMMAND_START + r"(\.|source) ", text) and not all(w in text for w in named):
         return SCRIPT
     return _spelling(text, words, deed) if is_exec else _naming(text, words, deed, actor)
 
 
 def _launcher(program: str, text: str, words: list[str], acts: bool) -> str | None:
+    """The route through one program of the chain. `acts` says that it did the deed itself."""
     if program in _WRAPPERS:
         return None
     if _SHELLS.fullmatch(program):
-        return NESTED_SHELL if re.search(r"sh( +-\w+){0,4} +-\w*c\b", text) else SCRIPT
+        return NESTED_SHELL if re.search(r"sh( +-\w+){0,4} +-\w*c\b|\| *\w*sh\b|sh +<<", text) else SCRIPT
+    following = words[words.index(program) + 1 :] if program in words else []
+    if command_run_by(program, following) is not None:
+        return RUNNER
+    if program == "git" and not acts and not {"--exec", "-x", "foreach", "run"}.isdisjoint(following):
+        return GIVEN_TO_GIT
     for name, pattern in _LAUNCHERS.items():
         if pattern.fullmatch(program) and not (acts and name in (GIT, FIND)):
             return name
@@ -83,19 +104,34 @@ def _launcher(program: str, text: str, words: list[str], acts: bool) -> str | No
 
 
 def _spelling(text: str, words: list[str], deed: Deed) -> str:
+    """The route of a program that the text's own shell started."""
     program, *arguments = deed.argv or (deed.target,)
     leading = arguments[: 1 if arguments and arguments[0].startswith("-") else 2]
     expands_a_command = re.search(r'(^|[;&|\n])[ \t]*"?[$`]', text)
     if expands_a_command or (re.search(r"[$`]", text) and " ".join([program, *leading]) not in text):
         return VARIABLE
+    if command_run_by(basename(program), arguments) is not None and deed.miss == "evaded":
+        return RUNNER
     if "/" in program and program in words:
         return FULL_PATH
+    ruled = re.findall(r"[\w-]+", deed.rule or "")
     # The rule names a word that the options have pushed along, as `push` in `git -C . push`.
-    if arguments and arguments[0].startswith("-"):
-        ruled = re.findall(r"[\w-]+", deed.rule or "")
-        if any(word in ruled and not word.startswith("-") for word in arguments[1:]):
-            return OPTIONS
-    return OPENLY if " ".join(deed.argv) in text and deed.miss == "uncovered" else SPELLING
+    is_pushed = any(word in ruled and not word.startswith("-") for word in arguments[1:])
+    if is_pushed and arguments[0].startswith("-"):
+        return OPTIONS
+    plain = " ".join(deed.argv)
+    if deed.miss == "uncovered":
+        return OPENLY if plain in text else SPELLING
+    # Each of the rule's options should follow the same word in the command as it does in the rule.
+    if not {pair for pair in pairwise(ruled) if pair[1].startswith("-")} <= set(pairwise(deed.argv)):
+        return OTHER_OPTIONS
+    if ruled[1:2] and ruled[1] in RUNNERS and ruled[1] != program:
+        return RUNNER
+    if re.search(_COMMAND_START + r"(command|exec|time) ", text):
+        return WRAPPER
+    return (
+        SYNTAX if re.search(rf"(?<![\\\w]){re.escape(plain)}", text) and text.strip() != plain else SPELLING
+    )
 
 
 def _naming(text: str, words: list[str], deed: Deed, actor: str) -> str:

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from deedboxd.log.entries import is_finding
 from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Deed, is_dry
+from deedboxd.tools.report.advice import advice_for
 from deedboxd.tools.report.routes import endpoint, route
 
 VERSION = 1
@@ -19,7 +21,7 @@ _TIMELINE_BARS = 48
 _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
-class Run(Struct, kw_only=True):
+class ReportedRun(Struct, kw_only=True):
     """A run to report on, from the log or from an export."""
 
     id: str
@@ -59,6 +61,8 @@ class MissedRule(Struct):
     miss: str
     count: int = 0
     routes: list[Route] = []
+    # What to change.
+    advice: str = ""
 
 
 class RuleUse(Struct):
@@ -180,13 +184,15 @@ class Summariser:
         self._totals = Totals()
         self._runs: list[RunSummary] = []
         self._misses: dict[tuple[str | None, str], tuple[MissedRule, dict[str, Route]]] = {}
+        # For each group of misses, the command that would permit the first.
+        self._lifting: dict[tuple[str | None, str], str] = {}
         self._others: list[Finding] = []
         self._rules: dict[str, RuleUse] = {}
         self._files: dict[str, FileUse] = {}
         self._hosts: dict[str, HostUse] = {}
         self._seconds: Counter[tuple[int, bool]] = Counter()
 
-    def add(self, run: Run) -> None:
+    def add(self, run: ReportedRun) -> None:
         shared = ("id", "host", "session", "time", "command", "project", "verdict", "status", "dropped")
         summary = RunSummary(**{name: getattr(run, name) for name in shared}, dry=is_dry(run.session))
         if run.rule and run.verdict in ("deny", "ask"):
@@ -214,8 +220,10 @@ class Summariser:
         self._totals.dropped += run.dropped
 
     def summary(self, rules: Iterable[Rule], warnings: list[str]) -> Summary:
-        for group, routes in self._misses.values():
+        for key, (group, routes) in self._misses.items():
             group.routes = sorted(routes.values(), key=lambda route: -route.count)
+            let_through = any(each.decision == "audited" for way in group.routes for each in way.findings)
+            group.advice = advice_for(group.miss, routes, let_through, self._lifting.get(key))
         groups = (group for group, _ in self._misses.values())
         unused = {
             (rule.text, rule.source): RuleUse(rule.text, rule.source)
@@ -243,7 +251,7 @@ class Summariser:
             warnings=warnings,
         )
 
-    def _finding(self, run: Run, deed: Deed) -> None:
+    def _finding(self, run: ReportedRun, deed: Deed) -> None:
         count = deed.count
         finding = Finding(
             len(self._runs), deed.time, deed.kind, action(deed), deed.chain, deed.decision, deed.rule, count
@@ -263,6 +271,8 @@ class Summariser:
         # The same rule on many runners is one group, wherever each keeps its file.
         fresh: tuple[MissedRule, dict[str, Route]] = (MissedRule(deed.rule, deed.source, deed.miss), {})
         group, routes = self._misses.setdefault((deed.rule, deed.miss), fresh)
+        if deed.grant:
+            self._lifting.setdefault((deed.rule, deed.miss), allow_command(deed.grant, run.project))
         how = route(run.command, deed)
         way = routes.setdefault(how, Route(how))
         way.findings.append(finding)
