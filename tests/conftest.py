@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import isolate
 from box import Box
+from deedboxd.log.store import Log
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,3 +44,11 @@ def box(tmp_path):
     box = Box(tmp_path)
     yield box
     box.close()
+
+
+@pytest.fixture
+def log(box):
+    """The log that the box's daemon reads. Only one of the two should write at a time."""
+    log = Log(str(box.root / "deedbox/log.sqlite"))
+    yield log
+    log.close()
