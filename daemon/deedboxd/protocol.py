@@ -133,6 +133,8 @@ class Exited(Struct):
     error: str = ""
     returned_file: bytes = b""
     changes: list[Difference] = []
+    # True when the error is that no sandbox came about, for which the machine may be to blame.
+    no_sandbox: bool = False
 
 
 class Released(Struct):

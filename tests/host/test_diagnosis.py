@@ -19,7 +19,7 @@ def fixes(**changes):
 
 def test_a_restriction_that_stops_nothing_needs_no_fix():
     assert fixes() == []
-    assert fixes(kernel="5.19.0", bubblewrap_version="bubblewrap 0.8.0", architecture="aarch64") == []
+    assert fixes(kernel="5.19.0", bubblewrap_version="bubblewrap 0.6.1", architecture="aarch64") == []
     assert fixes(apparmor_restricts_userns=True, under_seccomp=True, **DOCKER) == []
 
 
@@ -30,9 +30,17 @@ def test_a_restriction_that_stops_nothing_needs_no_fix():
         ({"architecture": "riscv64"}, "x86-64 or arm64"),
         ({"ptrace_scope": 3}, "2 or less"),
         ({"bubblewrap": None}, "apt install bubblewrap"),
-        ({"bubblewrap_version": "bubblewrap 0.6.1"}, "0.8 or later"),
+        ({"bubblewrap_version": "bubblewrap 0.4.1"}, "0.6 or later"),
         ({"bubblewrap_version": ""}, "reinstall"),
         ({"has_libseccomp": False}, "libseccomp2"),
+        (
+            {
+                "failed_step": "listener",
+                "failed_errno": errno.EBUSY,
+                "kernel": "6.6.87.2-microsoft-standard-WSL2",
+            },
+            "networkingMode=nat",
+        ),
         ({"failed_step": "net", "failed_errno": errno.ENOSPC}, "user.max_net_namespaces"),
         ({"failed_step": "user", "userns_clone_disabled": True}, "unprivileged_userns_clone=1"),
         ({"failed_step": "ids", "apparmor_restricts_userns": True}, "--print apparmor"),
@@ -83,6 +91,14 @@ FORBID_UNSHARE = (
 )
 
 
+# As WSL 2 does under mirrored networking. The listener stays open in the waiting parent.
+LISTEN = (
+    "import pyseccomp as s, subprocess, sys; f = s.SyscallFilter(s.ALLOW); f.add_rule(s.NOTIFY, 'acct');"
+    " f.load(); status = subprocess.call(sys.argv[1:]); subprocess.call([sys.argv[1], 'daemon', 'stop']);"
+    " sys.exit(status)"
+)
+
+
 def private(setup):
     return ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "-"]
 
@@ -94,9 +110,10 @@ def private(setup):
         (private("mount --bind /dev/null /proc/uptime"), "systempaths=unconfined"),
         (private("mount --bind /dev/null $(readlink -f /usr/lib/*/libseccomp.so.2)"), "install libseccomp2"),
         ([sys.executable, "-c", FORBID_UNSHARE], "seccomp=unconfined"),
+        ([sys.executable, "-c", LISTEN], "outside that sandbox"),
         (private("mount --bind /dev/null /usr/bin/bwrap"), "install bubblewrap"),
     ],
-    ids=["no user namespaces", "masked proc", "no libseccomp", "seccomp", "no bubblewrap"],
+    ids=["no user namespaces", "masked proc", "no libseccomp", "seccomp", "listener", "no bubblewrap"],
 )
 def test_on_a_really_broken_machine_nothing_runs_and_the_fix_is_named(box, wrapper, fix):
     doctor = box.call([*wrapper, BIN / "deedbox", "doctor"])

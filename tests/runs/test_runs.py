@@ -103,6 +103,7 @@ def test_after_kill_9_no_process_or_phantom_is_left_and_the_next_command_works(b
     warden = [process for process in sleeps[0].parents() if process.name() == "bwrap"][-1].parent()
     {"client": run, "warden": warden, "daemon": daemon}[victim].kill()
     assert run.wait() == (-9 if victim == "client" else 125)
+    assert (b"it got signal 9" in run.stderr.read()) == (victim == "warden")
     wait_for(lambda: all(map(has_gone, sleeps)))
     assert (sorted(box.project.rglob("*")), sorted(box.home.rglob("*"))) == before
     assert box.run("echo again", "--session", "s").stdout == "again\n"
@@ -220,3 +221,40 @@ def test_a_program_that_handles_ctrl_c_goes_on_and_one_that_does_not_ends(box):
 def test_a_job_started_from_a_terminal_outlives_its_run(box):
     assert Terminal(box, "--session", "s", "-c", "sleep 107 &").process.wait() == 0
     assert box.run("sleep 0.2; pgrep -c -f '^sleep 107'", "--session", "s").stdout == "1\n"
+
+
+def test_no_process_in_a_session_is_a_copy_of_the_warden(box):
+    terminal = Terminal(box, "-c", "echo go; exec sleep 108")
+    terminal.expect("go")
+    sleep = wait_for(lambda: named("sleep", daemon_of(box)))[0]
+    _monitor, leader, warden = sleep.parents()[:3]
+
+    def has_wardens_code(process):
+        return any("msgspec" in mapping.path for mapping in process.memory_maps())
+
+    assert has_wardens_code(warden) and not has_wardens_code(leader)
+    terminal.type("\x03")
+    terminal.process.wait()
+
+
+def test_the_warden_survives_the_signal_of_a_broken_lease_and_no_run_inherits_that(box):
+    assert box.run(
+        "grep SigIgn /proc/self/status; sleep 109 >&- 2>&- &", "--session", "s"
+    ).stdout.split() == [
+        "SigIgn:",
+        "0" * 16,
+    ]
+    daemon = daemon_of(box)
+    sleep = wait_for(lambda: named("sleep", daemon))[0]
+    sleep.parent().parent().send_signal(signal.SIGIO)
+    assert box.run("pgrep -c -f '^sleep 109'", "--session", "s").stdout == "1\n"
+
+
+def test_a_warden_that_fails_says_why(box):
+    """Its copy of the standard library lacks a call, as some builds of Python do."""
+    box.write(box.root / "site/sitecustomize.py", "import os\ndel os.mknod\n")
+    with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
+        wait_for((box.root / "deedbox/daemon.sock").exists)
+        result = box.run("true")
+        daemon.terminate()
+    assert result.returncode == 125 and "has no attribute 'mknod'" in result.stderr

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MIN_KERNEL = (5, 19)
-MIN_BUBBLEWRAP = (0, 8)
+MIN_BUBBLEWRAP = (0, 6)
 ARCHITECTURES = ("x86_64", "aarch64")
 
 _NAMESPACES = ("user", "mnt", "ipc", "net", "pid")
@@ -59,7 +59,7 @@ def explain_failure(error: str) -> str:
 
 
 def diagnose(facts: Facts) -> list[Check]:
-    return [_kernel(facts), _bubblewrap(facts), _libseccomp(facts), _namespaces(facts)]
+    return [_kernel(facts), _bubblewrap(facts), _seccomp(facts), _namespaces(facts)]
 
 
 def _kernel(facts: Facts) -> Check:
@@ -94,22 +94,44 @@ def _bubblewrap(facts: Facts) -> Check:
     if _version(facts.bubblewrap_version) < MIN_BUBBLEWRAP:
         return Check(
             "bubblewrap",
-            f"{found} is older than 0.8, and lacks --disable-userns",
-            f"install bubblewrap 0.8 or later (Debian 12 and Ubuntu 24.04 have it), {_RESTART}",
+            f"{found} is older than 0.6",
+            f"install bubblewrap 0.6 or later (Debian 12 and Ubuntu 22.04 have it), {_RESTART}",
         )
     return Check("bubblewrap", found)
 
 
-def _libseccomp(facts: Facts) -> Check:
-    if facts.has_libseccomp:
+def _seccomp(facts: Facts) -> Check:
+    if not facts.has_libseccomp:
+        return Check(
+            "libseccomp",
+            "libseccomp is not installed",
+            "sudo apt install libseccomp2 (elsewhere: libseccomp)",
+        )
+    if facts.failed_step != "listener":
         return Check("libseccomp", "found")
+    if facts.failed_errno != errno.EBUSY:
+        return Check(
+            "seccomp",
+            f"the kernel refused a seccomp listener: {os.strerror(facts.failed_errno)}",
+            "boot your distribution's standard kernel, and start the daemon outside any other sandbox",
+        )
+    cause = "another program already listens to the daemon's system calls, and Linux allows only one"
+    if "microsoft" in facts.kernel.lower():
+        return Check(
+            "seccomp",
+            f"{cause}. On WSL 2, mirrored networking does that",
+            "set networkingMode=nat under [wsl2] in %UserProfile%\\.wslconfig, then run: wsl --shutdown",
+        )
     return Check(
-        "libseccomp", "libseccomp is not installed", "sudo apt install libseccomp2 (elsewhere: libseccomp)"
+        "seccomp",
+        cause,
+        "run deedbox daemon stop and deedbox daemon start from a terminal outside that sandbox, or switch "
+        "off the container's interception of system calls (in LXD and Incus, security.syscalls.intercept.*)",
     )
 
 
 def _namespaces(facts: Facts) -> Check:
-    if not facts.failed_step:
+    if facts.failed_step in ("", "listener"):
         return Check("namespaces", "user, mount, network and PID namespaces and a fresh /proc are permitted")
     return Check("namespaces", *_namespace_problem(facts))
 

@@ -1,39 +1,66 @@
-"""Finds the processes of a run. They cannot leave its mount namespace, so that marks them."""
+"""The one place that lists processes. A run's cannot leave its mount namespace, so that marks them.
+
+Processes come and go while they are read, and one that has gone is left out. Each is reached through its
+open folder of /proc, so a number that is reused never leads to another process.
+"""
 
 import os
+import signal
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal, NamedTuple
 
 from deedboxd.host import kernel
 
+_TCP_LISTEN, _UNIX_LISTEN = "0A", "00010000"
+_SIGINT_BIT = 1 << (signal.SIGINT - 1)
 
-def members(proc: int, namespace: int) -> Iterator[tuple[int, int]]:
+
+class Snapshot(NamedTuple):
+    """One process at one moment. Numbers are those of the /proc that it was read from."""
+
+    pid: int
+    parent: int
+    argv: tuple[bytes, ...] = ()
+    # Whether one of its threads runs, or waits for a processor or a disk.
+    is_awake: bool = False
+    # How often its first thread has left a processor. It grows with anything that the process does.
+    switches: int = 0
+    ignores_interrupt: bool = False
+    # What it has open, as /proc names it: a path, "pipe:[7]" or "socket:[8]". Empty if it is not dumpable.
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+
+
+def pids(proc: int) -> list[int]:
+    """The processes that an open /proc shows."""
+    return [int(name) for name in _names(".", proc) if name.isdigit()]
+
+
+def members(proc: int, namespace: int, kind: Literal["mnt", "pid"] = "mnt") -> Iterator[tuple[int, int]]:
     """Each process in the namespace with this inode, and its /proc folder, open until the next is given."""
-    listing = os.open(".", os.O_RDONLY, dir_fd=proc)
-    try:
-        names = os.listdir(listing)
-    finally:
-        os.close(listing)
-    for name in filter(str.isdigit, names):
+    for pid in pids(proc):
         try:
-            folder = os.open(name, os.O_RDONLY, dir_fd=proc)
+            folder = os.open(str(pid), os.O_RDONLY, dir_fd=proc)
         except OSError:
             continue
         try:
-            if _namespace_of(folder) == namespace:
-                yield int(name), folder
+            if namespace_of(folder, kind) == namespace:
+                yield pid, folder
         finally:
             os.close(folder)
 
 
-def _namespace_of(folder: int) -> int | None:
+def namespace_of(folder: int, kind: str) -> int | None:
+    """The inode of one of a process's namespaces. None if it has ended, or is not ours to look at."""
     with suppress(OSError):
-        return os.stat("ns/mnt", dir_fd=folder).st_ino
+        return os.stat(f"ns/{kind}", dir_fd=folder).st_ino
     # A process whose first thread has ended shows its namespaces only under the others.
     with suppress(OSError):
-        for thread in os.listdir(f"/proc/self/fd/{folder}/task"):
+        for thread in _names("task", folder):
             with suppress(OSError):
-                return os.stat(f"task/{thread}/ns/mnt", dir_fd=folder).st_ino
+                return os.stat(f"task/{thread}/ns/{kind}", dir_fd=folder).st_ino
     return None
 
 
@@ -45,3 +72,80 @@ def signal_all(proc: int, namespace: int, number: int) -> int:
             kernel.pidfd_send_signal(folder, number)
             count += 1
     return count
+
+
+def snapshot(pid: int, folder: int) -> Snapshot | None:
+    """None if the process has gone."""
+    try:
+        status = status_of("status", folder)
+        argv = _read("cmdline", folder).rstrip(b"\0").split(b"\0")
+        is_awake = any(_is_awake(thread, folder) for thread in _names("task", folder))
+    except OSError:
+        return None
+    files = list(_open_files(folder))
+    return Snapshot(
+        pid=pid,
+        parent=int(status["PPid"]),
+        argv=tuple(argv) if any(argv) else (os.fsencode(status["Name"]),),
+        is_awake=is_awake,
+        switches=int(status["voluntary_ctxt_switches"]) + int(status["nonvoluntary_ctxt_switches"]),
+        ignores_interrupt=bool(int(status["SigIgn"], 16) & _SIGINT_BIT),
+        reads=frozenset(name for name, mode in files if mode & stat.S_IRUSR),
+        writes=frozenset(name for name, mode in files if mode & stat.S_IWUSR),
+    )
+
+
+def status_of(path: str, folder: int | None = None) -> dict[str, str]:
+    """The lines of a process's `status` file."""
+    lines = (line.partition(":") for line in os.fsdecode(_read(path, folder)).split("\n"))
+    return {key: value.strip() for key, _, value in lines}
+
+
+def listeners(proc: int, pid: int) -> dict[str, int]:
+    """The sockets that listen in a process's network namespace, each with its TCP port. A Unix one has 0."""
+    found = {}
+    for table in ("tcp", "tcp6"):
+        for row in _rows(f"{pid}/net/{table}", proc):
+            if row[3] == _TCP_LISTEN:
+                found[f"socket:[{row[9]}]"] = int(row[1].rpartition(":")[2], 16)
+    for row in _rows(f"{pid}/net/unix", proc):
+        if len(row) > 6 and row[3] == _UNIX_LISTEN:  # a socket's path can hold a newline
+            found[f"socket:[{row[6]}]"] = 0
+    return found
+
+
+def _is_awake(thread: str, folder: int) -> bool:
+    try:
+        return _read(f"task/{thread}/stat", folder).rpartition(b") ")[2][:1] in (b"R", b"D")
+    except OSError:
+        return False
+
+
+def _open_files(folder: int) -> Iterator[tuple[str, int]]:
+    """Each descriptor's target, and the mode of its link, which shows what it was opened for."""
+    with suppress(OSError):
+        for number in _names("fd", folder):
+            with suppress(OSError):
+                link = f"fd/{number}"
+                yield os.readlink(link, dir_fd=folder), os.lstat(link, dir_fd=folder).st_mode
+
+
+def _rows(path: str, folder: int) -> list[list[str]]:
+    """A table's rows, without its heading. Empty if the kernel lacks the table, or the process has gone."""
+    try:
+        return [line.split() for line in os.fsdecode(_read(path, folder)).split("\n")[1:-1]]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def _read(path: str, folder: int | None) -> bytes:
+    with open(os.open(path, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _names(path: str, folder: int) -> list[str]:
+    listing = os.open(path, os.O_RDONLY, dir_fd=folder)
+    try:
+        return os.listdir(listing)
+    finally:
+        os.close(listing)

@@ -100,7 +100,7 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     if error and not tracked.started:
         printed = relay.set_up_output()
         error = f"{error}: {printed}" if printed else error
-        error = explain_failure(error) if "sandbox" in error or "bubblewrap" in error else error
+        error = explain_failure(error) if exited.no_sandbox else error
     elif not tracked.started and outcome.status in _UNSTARTED and not findings:
         notices.append(f"{prepared.launch.argv[0]}: {_UNSTARTED[outcome.status]}")
     if outcome.limit:

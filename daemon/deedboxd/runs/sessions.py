@@ -71,8 +71,11 @@ class Session:
             while message := self.link.receive()[0]:
                 self._dispatch(message)
         finally:
+            self.link.hang_up()
             with self._launching:
-                self.ending = self.ending or "the session's warden died, which ended every process in it"
+                if not self.ending:
+                    cause = self.link.cause_of_death()
+                    self.ending = f"the session's warden died, which ended every process in it: {cause}"
             self.link.close()
             self._approvals.forget(self)
             while self.runs:
@@ -117,24 +120,35 @@ class Sessions:
         """The session with this name, begun in the project if there is none. No name makes a new one."""
         if name and not _NAME.fullmatch(name):
             raise Refusal("a session's name has at most 128 characters, and no control characters")
-        if self.project_of(name) and self._has_room():
+        with self._lock:
+            session = self._join(name)
+        if session:
+            return session
+        # This starts git and waits for a warden, so it must not hold up other sessions' runs.
+        new = Session(name or "run-" + secrets.token_hex(4), project, self.wardens, self._approvals)
+        try:
+            with self._lock:
+                # Another caller may have begun it meanwhile, or taken the last place.
+                session = self._join(new.name) or new
+                self._sessions[new.name] = session
+        finally:
+            if session is not new:
+                new.end("it was not needed")
+        return session
+
+    def _join(self, name: str) -> Session | None:
+        """The open session of this name, or None if one may be begun. Call it with the lock held."""
+        if self._closed.is_set():
+            raise Refusal("the daemon is stopping")
+        if sum(len(session.runs) for session in self.all()) >= MAX_RUNS:
+            raise Refusal(f"{MAX_RUNS} runs have live processes, which is the limit. {_MAKE_ROOM}")
+        if self.project_of(name):
             self._sessions[name].last_used = time.monotonic()
             return self._sessions[name]
-        with self._lock:
-            if self._closed.is_set():
-                raise Refusal("the daemon is stopping")
-            if not self._has_room():
-                raise Refusal(f"{MAX_RUNS} runs have live processes, which is the limit. {_MAKE_ROOM}")
-            if not self.project_of(name):
-                self._sessions = {key: s for key, s in self._sessions.items() if s.runs or not s.ending}
-                if len(self.all()) >= MAX_SESSIONS:
-                    raise Refusal(f"{MAX_SESSIONS} sessions are open, which is the limit. {_MAKE_ROOM}")
-                name = name or "run-" + secrets.token_hex(4)
-                self._sessions[name] = Session(name, project, self.wardens, self._approvals)
-            return self._sessions[name]
-
-    def _has_room(self) -> bool:
-        return sum(len(session.runs) for session in self.all()) < MAX_RUNS
+        self._sessions = {key: s for key, s in self._sessions.items() if s.runs or not s.ending}
+        if len(self.all()) >= MAX_SESSIONS:
+            raise Refusal(f"{MAX_SESSIONS} sessions are open, which is the limit. {_MAKE_ROOM}")
+        return None
 
     def end(self, name: str) -> None:
         if not self.project_of(name):

@@ -1,6 +1,7 @@
 """Gets wardens from the zygote, and keeps one ready so that a new session does not wait for set-up."""
 
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -12,15 +13,41 @@ from deedboxd.host import cgroups
 from deedboxd.host.diagnosis import explain_failure
 from deedboxd.protocol import Link, Ready
 
+_LAST_WORDS_MS = 2000
+
+
+class WardenLink(Link):
+    """The daemon's end of a warden's socket, and of the pipe that says why the warden died."""
+
+    def __init__(self, connection: socket.socket, last_words: int) -> None:
+        super().__init__(connection)
+        self._last_words = open(last_words, "rb", buffering=0)  # noqa: SIM115 (it lives as long as the link)
+
+    def cause_of_death(self) -> str:
+        """Ask once the warden has hung up unbidden."""
+        poll = select.poll()
+        poll.register(self._last_words, select.POLLIN)
+        words = self._last_words.read(select.PIPE_BUF) if poll.poll(_LAST_WORDS_MS) else b""
+        return (
+            words.decode(errors="replace")
+            or "the process that starts wardens failed; the daemon's log says why"
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._last_words.close()
+
 
 class Wardens:
     def __init__(self, runtime: str) -> None:
         # Empty on the host. Each warden mounts its session's files on it.
         self.scratch = os.path.realpath(runtime) + "/session"
         self.cgroup = cgroups.claim()
+        # Held only to ask for a warden, and never while one is being set up.
         self._lock = threading.Lock()
-        self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._spare: Link | None = None
+        self._zygote: subprocess.Popen[bytes] | None = None
+        self._requests: socket.socket | None = None
+        self._spare: WardenLink | None = None
         self._online = False
         self.prepare()
 
@@ -37,42 +64,51 @@ class Wardens:
                 self._spare = None
             self._online = True
 
-    def take(self) -> tuple[Link, Ready]:
-        ready: object = None
+    def take(self) -> tuple[WardenLink, Ready]:
+        """A warden whose session is set up. Raises Refusal with the cause if none can be had."""
+        error = ""
         # The spare may have died, or failed for a reason that the user has since mended.
         for _ in range(2):
             with self._lock:
                 link, self._spare = self._spare or self._fork(), None
             ready, _descriptors = link.receive()
-            if (
-                isinstance(ready, Ready)
-                and not ready.error
-                and os.path.exists(f"/proc/{ready.holder}/ns/net")
-            ):
+            if not isinstance(ready, Ready):
+                error = f"a session's warden died while it was being set up: {link.cause_of_death()}"
+            elif ready.error or not os.path.exists(f"/proc/{ready.holder}/ns/net"):
+                error = ready.error or "a session's first process ended as soon as it began"
+            else:
                 return link, ready
             link.close()
-        error = ready.error if isinstance(ready, Ready) else ""
-        raise Refusal(explain_failure(error or "a session's warden died while it was being set up"))
+        raise Refusal(explain_failure(error))
 
-    def _fork(self) -> Link:
+    def _fork(self) -> WardenLink:
         os.makedirs(self.scratch, exist_ok=True)
-        if not self._zygote or self._zygote[0].poll() is not None:
-            requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                command = [sys.executable, "-P", "-m", "deedboxd.warden.zygote", self.scratch]
-                self._zygote = (
-                    subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True),
-                    requests,
-                )
+        if not self._requests or not self._zygote or self._zygote.poll() is not None:
+            self._requests = self._start_zygote()
         ours, theirs = socket.socketpair()
-        with theirs, suppress(ConnectionError):  # which reads as a warden that died
-            socket.send_fds(self._zygote[1], [b"N" if self._online else b"."], [theirs.fileno()])
-        return Link(ours)
+        last_words, their_words = os.pipe()
+        try:
+            with theirs, suppress(ConnectionError):  # which reads as a warden that died
+                message = b"N" if self._online else b"."
+                socket.send_fds(self._requests, [message], [theirs.fileno(), their_words])
+        finally:
+            os.close(their_words)
+        return WardenLink(ours, last_words)
+
+    def _start_zygote(self) -> socket.socket:
+        requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        command = [sys.executable, "-P", "-m", "deedboxd.warden.zygote", self.scratch]
+        # To shrink a thread's own arena, glibc's free() opens a file in /proc. On a thread that has a run's
+        # filter, that would be a trapped call with the GIL held.
+        env = os.environ | {"MALLOC_ARENA_MAX": "1"}
+        with theirs:
+            self._zygote = subprocess.Popen(command, stdin=theirs.fileno(), env=env, start_new_session=True)
+        return requests
 
     def close(self) -> None:
         with self._lock:
             if self._spare:
                 self._spare.close()
-            if self._zygote:
-                self._zygote[1].close()
-                self._zygote[0].wait()
+            if self._zygote and self._requests:
+                self._requests.close()
+                self._zygote.wait()

@@ -2,6 +2,9 @@
 
 Bubblewrap is held at its exec of `bash -c`, with blanks for the text. A run of the same shape has its
 text, id and streams put in, and goes on from there exactly as one that started bubblewrap itself.
+
+The session's jobs can signal the waiting process, so nothing about it is taken on trust: unless it still
+waits, in the same folder and under the same mounts as a new one would have, it is discarded.
 """
 
 import os
@@ -37,7 +40,7 @@ class _Ready(NamedTuple):
     places: list[int]
 
 
-class Standby:
+class Prestart:
     def __init__(self, namespaces: Namespaces) -> None:
         self._namespaces = namespaces
         self.roots = Roots(namespaces.scratch)
@@ -112,6 +115,7 @@ class Standby:
 
 
 def _hold(sandbox: Sandbox, listener: Listener) -> Call | None:
+    """Answers bubblewrap's calls up to the exec of the command, which is returned unanswered."""
     poll = select.poll()
     poll.register(listener.descriptor, select.POLLIN)
     while not sandbox.held and poll.poll(_PATIENCE_MS) == [(listener.descriptor, select.POLLIN)]:
@@ -121,6 +125,7 @@ def _hold(sandbox: Sandbox, listener: Listener) -> Call | None:
 
 
 def _find_places(held: Call) -> list[int]:
+    """The addresses of the held exec's three arguments, and of the run's id in its environment."""
     memory, prefix = Memory(), RUN_VARIABLE.encode() + b"="
     argv, env = (list(memory.pointers(held.pid, address)) for address in held.args[1:3])
     ids = [place + len(prefix) for place in env if memory.string(held.pid, place, 1 << 18).startswith(prefix)]

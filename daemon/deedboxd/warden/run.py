@@ -25,7 +25,7 @@ from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Exited, Launch, Link, Released, Started
 from deedboxd.warden.dispatch import Watcher
 from deedboxd.warden.meter import Meter
-from deedboxd.warden.prestart import Standby
+from deedboxd.warden.prestart import Prestart
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.files import FileCalls
 from deedboxd.warden.tripwires.sweep import Sweep
@@ -54,14 +54,16 @@ class Shared(Struct, frozen=True):
 
     link: Link
     namespaces: Namespaces
-    standby: Standby
+    prestart: Prestart
     gateway: Gateway
     made: Made
     # The limit on open files as it was before the warden raised its own.
     open_files: tuple[int, int]
 
 
-class Run(threading.Thread):
+class Supervisor(threading.Thread):
+    """The thread that starts one run, answers its calls and reports its end."""
+
     def __init__(
         self, launch: Launch, stdio: list[int], policy: Policy, shared: Shared, done: Callable[[str], object]
     ) -> None:
@@ -136,12 +138,12 @@ class Run(threading.Thread):
             self._sandbox.close()
 
     def _start(self, shape: Shape) -> Sandbox:
-        launch, standby = self._launch, self._shared.standby
+        launch, prestart = self._launch, self._shared.prestart
         self._is_usual = shape.layout.lasting and launch.own_shell and len(self._stdio) == 3
-        if self._is_usual and (sandbox := standby.take(shape, launch.run, launch.argv, self._stdio)):
+        if self._is_usual and (sandbox := prestart.take(shape, launch.run, launch.argv, self._stdio)):
             close_all(self._stdio)
             return sandbox
-        return Sandbox(shape, launch.run, launch.argv, self._stdio, self._shared.namespaces, standby.roots)
+        return Sandbox(shape, launch.run, launch.argv, self._stdio, self._shared.namespaces, prestart.roots)
 
     def _serve(self, sandbox: Sandbox, listener: Listener) -> None:
         poll, daemon = select.poll(), self._shared.link.fileno()
@@ -261,9 +263,9 @@ class Run(threading.Thread):
         )
         changes = self._cover.changes() if self._cover else []
         returned = self._take_returned_file(sandbox.view)
-        self._shared.link.send(Exited(launch.run, outcome, error, returned, changes))
+        self._shared.link.send(Exited(launch.run, outcome, error, returned, changes, not sandbox.view))
         if self._is_usual and self._watcher:
-            self._shared.standby.prepare(sandbox.shape, launch.argv[0])
+            self._shared.prestart.prepare(sandbox.shape, launch.argv[0])
 
     def _take_returned_file(self, view: View | None) -> bytes:
         path = self._launch.return_file

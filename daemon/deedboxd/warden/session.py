@@ -1,20 +1,25 @@
 """A session's warden: it owns the namespaces and the gateway, and starts and watches the runs.
 
-It ends when the daemon hangs up or dies. If it dies itself, so does every process of the session.
+It trusts the daemon's messages, and nothing of a run's. It ends when the daemon hangs up or dies. If it dies
+itself, so does every process of the session, so no run is ever left unwatched.
 """
 
 import logging
 import os
 import resource
+import signal
 import socket
 import threading
 import time
+from contextlib import suppress
+from typing import NoReturn
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Cancel, Launch, Link, Ready, Signal
-from deedboxd.warden.prestart import Standby
-from deedboxd.warden.run import Run, Shared
+from deedboxd.warden.prestart import Prestart
+from deedboxd.warden.run import Shared, Supervisor
+from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.gateway.gateway import Gateway
@@ -23,10 +28,13 @@ from deedboxd.warden.walls.namespaces import Namespaces
 _ENDING_SECONDS = 10
 
 
-def serve(connection: socket.socket, scratch: str) -> None:
-    threading.excepthook = _die
+def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
+    # A thread that failed may leave a run unwatched, so the whole session ends.
+    threading.excepthook = lambda failure: die(failure.exc_value, last_words)
+    # The kernel sends it when somebody opens a file that the warden has a lease on. No run inherits this.
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
     link = Link(connection)
-    runs: dict[str, Run] = {}
+    runs: dict[str, Supervisor] = {}
 
     def find_actor(socket_inode: int) -> Actor | None:
         return next(filter(None, (run.holder_of(socket_inode) for run in list(runs.values()))), None)
@@ -36,10 +44,11 @@ def serve(connection: socket.socket, scratch: str) -> None:
     try:
         namespaces = Namespaces(scratch)
         gateway = Gateway(namespaces.inside, find_actor)
-        shared = Shared(link, namespaces, Standby(namespaces), gateway, Made(), open_files)
+        shared = Shared(link, namespaces, Prestart(namespaces), gateway, Made(), open_files)
     except (OSError, Refusal) as error:
         link.send(Ready(os.getpid(), error=f"cannot set up a session: {error}"))
         return
+    blocking.install()
     link.send(Ready(os.getpid(), namespaces.holder))
 
     policy = None
@@ -48,7 +57,7 @@ def serve(connection: socket.socket, scratch: str) -> None:
             case Launch() as launch, stdio:
                 policy = Policy(launch.terms) if launch.terms else policy
                 assert policy
-                runs[launch.run] = Run(launch, stdio, policy, shared, runs.pop)
+                runs[launch.run] = Supervisor(launch, stdio, policy, shared, runs.pop)
                 runs[launch.run].start()
             case Signal(name, number), _ if run := runs.get(name):
                 run.signal(number)
@@ -66,7 +75,9 @@ def serve(connection: socket.socket, scratch: str) -> None:
         run.join(max(0, deadline - time.monotonic()))
 
 
-def _die(failure: threading.ExceptHookArgs) -> None:
-    """A thread that failed may leave a run unwatched, so the whole session ends."""
-    logging.error("a warden's thread failed", exc_info=failure.exc_value)
+def die(error: BaseException | None, last_words: int) -> NoReturn:
+    """Ends the warden at once. The daemon's log gets the traceback, and the user its last line."""
+    logging.error("a warden failed", exc_info=error)
+    with suppress(OSError):
+        os.write(last_words, f"{type(error).__name__}: {error}"[:500].encode(errors="replace"))
     os._exit(1)

@@ -64,7 +64,7 @@ class ThrowawayView:
             stdout, stderr = printed
         if exited.error:
             error = f"{exited.error}: {stderr.strip()}" if stderr.strip() else exited.error
-            raise Refusal(explain_failure(error) if "sandbox" in exited.error else error)
+            raise Refusal(explain_failure(error) if exited.no_sandbox else error)
         return DryResult(exited.outcome, deeds, left_out, stdout, stderr)
 
     def _follow(self) -> tuple[Exited, list[Deed], int]:

@@ -1,37 +1,31 @@
-"""Starts bubblewrap, as a child of the calling thread."""
+"""Starts bubblewrap, as a child of the calling thread, which has the run's filter already.
+
+It trusts the bubblewrap that the daemon chose, of version 0.6.1 or later. That gives the command a user
+namespace of its own and no capability. Further user namespaces are refused by the filter.
+
+Whatever the thread calls here may be trapped, and only another thread of the warden can answer. So nothing
+here may make a trapped call while it holds the GIL, as `os.fork`, `os.posix_spawn` and importing an
+extension module do. The warden is never forked, which also keeps its secrets out of the session.
+"""
 
 import ctypes
-import fcntl
-import json
 import os
-import signal
-import termios
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import NoReturn
 
-from deedbox.api import EXIT_FAILED
 from deedboxd.host import kernel
 from deedboxd.host.kernel import libc
-from deedboxd.warden.walls.namespaces import close_others
 
-POSIX_SPAWN_SETPGROUP, POSIX_SPAWN_SETSIGDEF, POSIX_SPAWN_SETSIGMASK = 0x2, 0x4, 0x8
+POSIX_SPAWN_SETSIGDEF, POSIX_SPAWN_SETSIGMASK = 0x4, 0x8
 _OPTIONS_FD, _INFO_FD = 3, 4
+_LEADER = (sys.executable, "-IS", os.path.join(os.path.dirname(__file__), "terminal_leader.py"))
+# Some interpreters do not start without it.
+_LEADER_ENV = [b"%b=%b" % pair for pair in os.environb.items() if pair[0] == b"LD_LIBRARY_PATH"]
 
 
 def options(root: str, cwd: str, env: Mapping[str, str], terminal: bool) -> list[str]:
     """The environment goes in as options, so that LD_PRELOAD and its like never reach bubblewrap itself."""
-    words = [
-        "--unshare-user",
-        "--disable-userns",
-        "--cap-drop",
-        "ALL",
-        "--dev-bind",
-        root,
-        "/",
-        "--chdir",
-        cwd,
-    ]
+    words = ["--unshare-user", "--cap-drop", "ALL", "--dev-bind", root, "/", "--chdir", cwd]
     # Either way the run has no terminal but its own.
     words += ["--info-fd", str(_INFO_FD)] if terminal else ["--new-session"]
     return words + [word for name, value in env.items() for word in ("--setenv", name, value)]
@@ -43,21 +37,14 @@ def spawn(bwrap: str, words: Sequence[str], argv: Sequence[str], stdio: Sequence
     with open(kernel.memfd_create("options"), "w+b") as file:
         file.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         file.seek(0)
-        descriptors = [*stdio[:3], file.fileno()]
+        descriptors = [*stdio[:3], file.fileno(), *stdio[3:]]
         if len(stdio) == 3:
-            return _posix_spawn(command, descriptors, lifeline)
-        if not (pid := os.fork()):
-            _lead_terminal(command, descriptors, stdio[3])
-        return pid
+            return _posix_spawn(command, [], descriptors, lifeline)
+        return _posix_spawn([*_LEADER, *command], _LEADER_ENV, descriptors, lifeline)
 
 
-def status_of(wait_status: int) -> int:
-    code = os.waitstatus_to_exitcode(wait_status)
-    return code if code >= 0 else 128 - code
-
-
-def _posix_spawn(command: Sequence[str], descriptors: Sequence[int], lifeline: int) -> int:
-    """os.posix_spawn holds the GIL through the exec, which the watcher's thread has to answer."""
+def _posix_spawn(command: Sequence[str], env: list[bytes], descriptors: Sequence[int], lifeline: int) -> int:
+    """The child gets the descriptors in order from 0, and every signal unblocked and at its default."""
     actions, attributes, signals = (ctypes.create_string_buffer(512) for _ in range(3))
     libc.posix_spawn_file_actions_init(actions)
     # If the warden dies before it answers the exec, the child must not be what keeps the session alive.
@@ -70,61 +57,10 @@ def _posix_spawn(command: Sequence[str], descriptors: Sequence[int], lifeline: i
     libc.posix_spawnattr_setsigdefault(attributes, signals)
     libc.posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK)
     argv = (ctypes.c_char_p * (len(command) + 1))(*map(os.fsencode, command))
+    envp = (ctypes.c_char_p * (len(env) + 1))(*env)
     pid = ctypes.c_int()
-    code = libc.posix_spawn(ctypes.byref(pid), argv[0], actions, attributes, argv, (ctypes.c_char_p * 1)())
+    code = libc.posix_spawn(ctypes.byref(pid), argv[0], actions, attributes, argv, envp)
     libc.posix_spawn_file_actions_destroy(actions)
     if code:
         raise OSError(code, os.strerror(code), command[0])
     return pid.value
-
-
-def _lead_terminal(command: Sequence[str], descriptors: Sequence[int], terminal: int) -> NoReturn:
-    """Does for the command what a login shell would.
-
-    When a terminal's session leader exits, the kernel hangs up its foreground group, background jobs
-    and all. So the leader is this process, and it takes the foreground back first.
-    """
-    status = EXIT_FAILED
-    try:
-        close_others(*descriptors, terminal)
-        kernel.prctl(kernel.PR_SET_NAME, b"deedbox")
-        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
-        os.setsid()
-        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-        info, report = os.pipe()
-        if not (monitor := os.fork()):
-            _become_foreground(command, [*descriptors, report], terminal)
-        close_others(terminal, info)
-        status = _wait_for_command(monitor, info)
-        os.tcsetpgrp(terminal, os.getpid())
-    finally:
-        os._exit(status)
-
-
-def _become_foreground(command: Sequence[str], descriptors: Sequence[int], terminal: int) -> NoReturn:
-    os.setpgid(0, 0)
-    os.tcsetpgrp(terminal, os.getpid())
-    for number, descriptor in enumerate(
-        [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 16) for each in descriptors]
-    ):
-        os.dup2(descriptor, number)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.execve(command[0], list(command), {})
-
-
-def _wait_for_command(monitor: int, info: int) -> int:
-    """Ctrl-C kills bubblewrap's monitor even if the command survives it, and the command is then ours."""
-    awaited, status = monitor, 0
-    while True:
-        with suppress(ChildProcessError, ValueError):
-            _, status = os.waitpid(awaited, os.WUNTRACED)
-            if os.WIFSTOPPED(status):
-                os.killpg(monitor, signal.SIGCONT)  # there is no shell here for Ctrl-Z to return to
-                continue
-            if awaited == monitor and os.WIFSIGNALED(status):
-                awaited = json.loads(os.read(info, 4096))["child-pid"]
-                continue
-        return status_of(status)

@@ -1,35 +1,37 @@
 """Makes every connect on the caller's behalf, with the address that was checked.
 
 Letting the call go instead would let another thread change the address, or the socket, after the check.
+So both are copied once, and nothing else of the caller's is trusted. A Unix socket is reached only if the
+session itself listens there, or the profile grants it. TCP and UDP are the gateway's to judge. Each call is
+answered once, whatever fails on the way.
 """
 
-import ctypes
 import errno
-import fcntl
 import os
 import socket
 import stat
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 
-from deedboxd.host.kernel import AT_FDCWD, libc
+from deedboxd.host.kernel import AT_FDCWD, checked, libc
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.warden.walls import unix_sockets
+from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.call_context import Scene
-from deedboxd.warden.walls.calls.listener import Call
+from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.recorder import Acting
 from deedboxd.warden.walls.calls.view import descriptor_of
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 
 MAX_ADDRESS_BYTES = 128
-MAX_BLOCKED_CONNECTS = 1024
 _FAMILY = struct.Struct("H")
-_blocked = threading.BoundedSemaphore(MAX_BLOCKED_CONNECTS)
+_STILL_CONNECTING = (errno.EINTR, errno.EINPROGRESS, errno.EALREADY, errno.EAGAIN)
 
 
 class Connects:
@@ -44,51 +46,56 @@ class Connects:
         address = scene.memory.read(call.pid, call.args[1], size)
         descriptor = descriptor_of(call.pid, call.args[0] & 0x7FFFFFFF)
         try:
-            connection = socket.socket(fileno=descriptor)
+            attempt = _Attempt(scene.listener, call, socket.socket(fileno=descriptor), address)
         except OSError:
             os.close(descriptor)
             raise
+        try:
+            self._judge(call, attempt)
+        except OSError as error:
+            attempt(error.errno or errno.EACCES)
+
+    def _judge(self, call: Call, attempt: "_Attempt") -> None:
+        scene, address, connection = self._scene, attempt.address, attempt.connection
         actor = Acting(scene.recorder, scene.lineage.of(call.pid), call.id)
-
-        def proceed(code: int, to: bytes = address, after: Callable[[], None] | None = None) -> None:
-            self._connect(call, connection, to, code, after)
-
+        # If the caller has gone, its number may be another process's, and so may all that was read.
+        if not scene.listener.is_waiting(call.id):
+            raise OSError(errno.ESRCH, "the caller has gone")
         (family,) = _FAMILY.unpack_from(address)
+        peer = _peer(family, address)
         if family == socket.AF_UNIX == connection.family and address[2:3] not in (b"", b"\0"):
-            self._to_path(call, actor, os.fsdecode(address[2:].partition(b"\0")[0]), proceed)
-        elif connection.family in (socket.AF_INET, socket.AF_INET6) and (peer := _peer(family, address)):
-            self._gateway.connect(actor, connection, peer, proceed)
+            self._to_path(call, actor, os.fsdecode(address[2:].partition(b"\0")[0]), attempt)
+        elif connection.family in (socket.AF_INET, socket.AF_INET6) and peer:
+            self._gateway.connect(actor, connection, peer, attempt)
         else:
             # Abstract sockets and netlink belong to the session's network namespace.
             if family == socket.AF_UNIX:
                 actor.record("connect", "@" + os.fsdecode(address[3:].rstrip(b"\0")), ALLOW)
-            proceed(0)
+            attempt(0)
 
-    def _to_path(self, call: Call, actor: Acting, name: str, proceed: Callable[..., None]) -> None:
+    def _to_path(self, call: Call, actor: Acting, name: str, attempt: "_Attempt") -> None:
+        """Opens the socket's file once, judges that, and connects through the descriptor."""
         scene = self._scene
         path = scene.view.resolve(call.pid, scene.view.absolute(call.pid, AT_FDCWD, name))
         try:
             file = scene.view.open(path)
-        except OSError as error:
+        except OSError:
             if _is_socket(path):  # on the host, out of sight
                 actor.record("connect", path, self._refusal(path))
-            proceed(error.errno)
-            return
+            raise
+        attempt.held.callback(os.close, file)
         status = os.fstat(file)
         if not stat.S_ISSOCK(status.st_mode) and not _is_socket(path):
-            code = errno.ECONNREFUSED
+            attempt(errno.ECONNREFUSED)
         elif self._is_granted(status) or unix_sockets.is_bound_in(self._namespaces, file, call.pid):
             actor.record("connect", path, ALLOW)
-            to = _FAMILY.pack(socket.AF_UNIX) + b"/proc/self/fd/%d" % file
-            proceed(0, to, lambda: os.close(file))
-            return
+            attempt.address = _FAMILY.pack(socket.AF_UNIX) + b"/proc/self/fd/%d" % file
+            attempt(0)
         elif scene.policy.files.placing(path).level in ("private", "cache") or scene.made.has(path):
-            code = errno.ECONNREFUSED  # left behind by a server of the session's that has ended
+            attempt(errno.ECONNREFUSED)  # left behind by a server of the session's that has ended
         else:
             actor.record("connect", path, self._refusal(path))
-            code = errno.EACCES
-        os.close(file)
-        proceed(code)
+            attempt(errno.EACCES)
 
     def _is_granted(self, status: os.stat_result) -> bool:
         for path in self._scene.launch.sockets:
@@ -104,28 +111,71 @@ class Connects:
         grant = None if secret else Grant("network.sockets", files.spell(path))
         return Judgement("deny", "the host's sockets are closed", OWN, grant=grant)
 
-    def _connect(
-        self, call: Call, connection: socket.socket, to: bytes, code: int, after: Callable[[], None] | None
-    ) -> None:
-        def connect(code: int) -> None:
-            if not code and libc.connect(connection.fileno(), to, len(to)) < 0:
-                code = ctypes.get_errno()
-            if after:
-                after()
-            connection.close()
-            self._scene.listener.finish(call, code)
 
-        def wait() -> None:
-            connect(0)
-            _blocked.release()
+class _Attempt:
+    """One connect() of a run's, from when it is read until it is answered. It is the gateway's `Proceed`."""
 
-        blocking = not fcntl.fcntl(connection, fcntl.F_GETFL) & os.O_NONBLOCK
-        if code or not blocking or connection.type == socket.SOCK_DGRAM:
-            connect(code)
-        elif _blocked.acquire(blocking=False):
-            threading.Thread(target=wait, daemon=True).start()
+    def __init__(self, listener: Listener, call: Call, connection: socket.socket, address: bytes) -> None:
+        self._listener, self._call = listener, call
+        self.connection, self.address = connection, address
+        self.interrupted: Future[None] = Future()
+        self.interrupted.set_running_or_notify_cancel()  # so that nobody who waits for it can cancel it
+        # What is let go when the call is answered.
+        self.held = ExitStack()
+        self.held.enter_context(connection)
+        self._decided = threading.Lock()
+        self._may_block = os.get_blocking(connection.fileno()) and connection.type != socket.SOCK_DGRAM
+        if self._may_block:
+            self.held.enter_context(blocking.watching(listener, call, self._interrupt))
+
+    def __call__(self, code: int, *, after: Callable[[], None] | None = None) -> None:
+        """Fails the call with this errno, or for 0 makes it. Only the first decision counts."""
+        if not self._decided.acquire(blocking=False):
+            return
+        if code or not self._listener.is_waiting(self._call.id):
+            self._answer(code or errno.ESRCH, None)
+        elif not self._may_block:
+            self._answer(self._connect(), after)
         else:
-            connect(errno.EAGAIN)
+            try:
+                blocking.start(self._listener, self._call, lambda: self._answer(self._wait(), after))
+            except OSError:
+                self._answer(errno.EAGAIN, None)
+
+    def _interrupt(self) -> None:
+        if not self.interrupted.done():
+            self.interrupted.set_result(None)
+
+    def _connect(self) -> int:
+        try:
+            checked(libc.connect(self.connection.fileno(), self.address, len(self.address)), "connect")
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+    def _wait(self) -> int:
+        """A blocking connect. As in the kernel's own, TCP goes on connecting after a signal."""
+        if self.interrupted.done():
+            os.set_blocking(self.connection.fileno(), False)
+            code = self._connect()
+            os.set_blocking(self.connection.fileno(), True)
+            was_cut_short = code in _STILL_CONNECTING
+        else:
+            code = self._connect()
+            was_cut_short = code == errno.EINTR
+        if not was_cut_short:
+            return code
+        # The kernel never restarts a call that has a time-out.
+        has_timeout = any(self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, 16))
+        return errno.EINTR if has_timeout else blocking.interrupted(self._call)
+
+    def _answer(self, code: int, after: Callable[[], None] | None) -> None:
+        try:
+            with self.held:
+                if after:
+                    after()
+        finally:
+            self._listener.finish(self._call, code)
 
 
 def _is_socket(path: str) -> bool:

@@ -7,6 +7,9 @@ The warden keeps the host's view of files and of the network. Its scratch tmpfs 
     safe-proc/            the same with the kernel's settings read-only, for runs
     masks/                what stands in for hidden files and folders
     stage/                where the parts of a run's root are made
+
+It is all made before the first run, from nothing that a run can have touched. The session's first process
+waits on a pipe that only the warden holds, so the kernel kills every run when the warden dies.
 """
 
 import os
@@ -14,11 +17,12 @@ import signal
 import stat
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import pairwise
 from typing import NoReturn, TypeVar
 
+from deedboxd.errors import Refusal
 from deedboxd.host import kernel
+from deedboxd.host.repository import SYSTEM_PATH
 
 T = TypeVar("T")
 
@@ -83,14 +87,16 @@ class Namespaces:
         kernel.unshare(kernel.CLONE_NEWPID)
         # The warden keeps its end open for life, so its death ends the holder, and with it every run.
         lifeline, self.lifeline = os.pipe()
-        outcome, report = os.pipe()
-        if not (pid := os.fork()):
+        failure, report = os.pipe()
+        pid = os.fork()
+        if not pid:
             _hold(self.scratch + "/proc", lifeline, report)
         os.close(lifeline)
         os.close(report)
-        with open(outcome, "rb") as pipe:
-            if code := int(pipe.read() or 1):
-                raise OSError(code, os.strerror(code), "mount a fresh /proc")
+        with open(failure, "rb") as pipe:
+            error = pipe.read()
+        if error:
+            raise Refusal(os.fsdecode(error))
         return pid
 
     def _make_safe_proc(self) -> None:
@@ -136,29 +142,19 @@ def _enter_user_namespace() -> None:
             file.write(text)
 
 
-def _wait_for_end(lifeline: int, report: int) -> None:
-    """`cat` does it in a fraction of the memory that a fork of Python holds on to."""
-    with suppress(OSError):
-        os.dup2(lifeline, 0)
-        os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 1)
-        os.set_inheritable(nowhere, nowhere == 1)
-        os.execve("/bin/cat", ["cat"], {})
-    os.close(report)
-    os.read(lifeline, 1)
-
-
 def _hold(proc: str, lifeline: int, report: int) -> NoReturn:
-    """The session's first process. Runs cannot signal it, since it handles no signal."""
+    """Becomes the session's first process: a `cat` that reads the lifeline. An error goes to `report`.
+
+    Runs cannot signal it, since it handles no signal.
+    """
     try:
-        close_others(lifeline, report)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.dup2(lifeline, 0)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        close_others(0, 1, report)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the orphans
-        try:
-            kernel.mount("proc", proc, kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC)
-        except OSError as error:
-            os.write(report, b"%d" % (error.errno or 1))
-        else:
-            os.write(report, b"0")
-            _wait_for_end(lifeline, report)
+        kernel.mount("proc", proc, kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC)
+        os.execvpe("cat", ["cat"], {"PATH": SYSTEM_PATH})
+    except OSError as error:
+        os.write(report, os.fsencode(f"its first process failed: {error}"))
     finally:
         os._exit(0)

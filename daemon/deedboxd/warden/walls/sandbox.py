@@ -1,6 +1,8 @@
 """One bubblewrap, from its start until it is held at the exec of its command.
 
-A thread of its own joins the namespaces, takes on the filter, starts bubblewrap and waits for it.
+A thread of its own joins the namespaces, takes on the filter, starts bubblewrap and waits for it. Calls are
+let through unjudged only while Deedbox's own programs run. The command's exec is held, and goes on only if
+bubblewrap has really given it a user and a mount namespace of its own.
 """
 
 import os
@@ -58,6 +60,8 @@ class Sandbox:
         self.held: Call | None = None
         self.view: View | None = None
         self._listener: Listener | None = None
+        # With a terminal, the first exec is that of its leader, which then starts bubblewrap.
+        self._awaits_leader = len(stdio) > 3
         self._filtered = threading.Event()
         self._thread = threading.Thread(
             target=self._spawn, args=[run, argv, stdio, namespaces, roots], daemon=True
@@ -73,6 +77,9 @@ class Sandbox:
         """Bubblewrap's own calls are no deeds. Its first exec starts it, and the next is the command's."""
         if call.name not in ("execve", "execveat"):
             listener.proceed(call)
+        elif self._awaits_leader:
+            self._awaits_leader = False
+            listener.proceed(call)
         elif not self.monitor:
             self.monitor = call.pid
             listener.proceed(call)
@@ -82,8 +89,9 @@ class Sandbox:
                     raise Refusal(f"{self.shape.bwrap} made no sandbox, so it is not a usable bubblewrap")
             self.view = View(call.pid)
             kernel.retitle(self.monitor, BUBBLEWRAP_TITLE)
-            if (leader := int(kernel.stat_fields(self.monitor)[4])) != os.getpid():
-                kernel.retitle(leader, b"deedbox")
+            parent = int(kernel.stat_fields(self.monitor)[4])
+            if parent != os.getpid():
+                kernel.retitle(parent, b"deedbox")
             self.held = call
 
     def close(self) -> None:
@@ -106,6 +114,7 @@ class Sandbox:
                 kernel.setns(namespaces.pid)
                 env = {**dict(shape.env), RUN_VARIABLE: run}
                 words = bubblewrap.options(namespaces.scratch, shape.cwd, env, len(stdio) > 3)
+                # From here on, this thread's own calls are trapped too. See bubblewrap.py.
                 self._listener = Listener(seccomp.install(seccomp.program(shape.watch_reads)))
                 self._filtered.set()
                 child = bubblewrap.spawn(shape.bwrap, words, argv, stdio, namespaces.lifeline)
@@ -124,7 +133,8 @@ def _wait(child: int) -> tuple[int, resource.struct_rusage]:
     while True:
         _, status, usage = os.wait4(child, os.WUNTRACED)
         if not os.WIFSTOPPED(status):
-            return bubblewrap.status_of(status), usage
+            code = os.waitstatus_to_exitcode(status)
+            return (code if code >= 0 else 128 - code), usage
         os.kill(child, signal.SIGCONT)
 
 

@@ -1,4 +1,7 @@
-"""Tells a session's own Unix sockets from the host's, by asking its network namespace what is bound."""
+"""Tells a session's own Unix sockets from the host's, by asking its network namespace what is bound.
+
+It trusts only the kernel, and compares inodes and never paths. When it cannot tell, the socket is the host's.
+"""
 
 import re
 import socket
@@ -29,9 +32,11 @@ def is_bound_in(namespaces: Namespaces, file: int, pid: int) -> bool:
 
 
 def _listening(diag: socket.socket) -> Iterator[tuple[int, int]]:
+    """The inode and device of each file at which a socket listens."""
     request = _REQUEST.pack(socket.AF_UNIX, 0, 0, 1 << TCP_LISTEN, 0, UDIAG_SHOW_VFS)
     for answer in dump(diag, request):
         attribute = answer[_ANSWER_BYTES:][: _VFS_ATTRIBUTE.size]
         if len(attribute) == _VFS_ATTRIBUTE.size:
             _, name, inode, device = _VFS_ATTRIBUTE.unpack(attribute)
-            yield from [(inode, device)] if name == UNIX_DIAG_VFS else ()
+            if name == UNIX_DIAG_VFS:
+                yield inode, device

@@ -17,7 +17,6 @@ import select
 import socket
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -82,10 +81,19 @@ class Connections:
             judgement = run.policy.judge_host(str(host), port)
         flow = Flow(run, actor, host, port, judgement)
         # `settle` waits for a person if the judgement is "ask", and passes the final one to `_begin`.
-        actor.settle("connect", flow.target, judgement, partial(self._soon, self._begin, flow, sock, proceed))
+        actor.settle(
+            "connect",
+            flow.target,
+            judgement,
+            lambda final: self._soon(self._answer_by, self._begin(flow, sock, proceed, final), proceed),
+        )
 
     def connect_resolver(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
-        self._soon(self._spawn, self._serve_lookups(actor, sock, proceed))
+        self._soon(self._answer_by, self._serve_lookups(actor, sock, proceed), proceed)
+
+    def _answer_by(self, work: Coroutine[Any, Any, None], proceed: Proceed) -> None:
+        """Runs the work that answers a connect(). If it fails or is cancelled first, so does the call."""
+        self._spawn(work).add_done_callback(lambda _: proceed(errno.ECONNABORTED))
 
     def _soon(self, work: Callable[..., object], *arguments: object) -> None:
         self._loop.call_soon_threadsafe(work, *arguments)
@@ -120,7 +128,7 @@ class Connections:
             with contextlib.suppress(OSError):
                 await self._queries.serve_stream(actor, await self._admit(sock, proceed))
 
-    def _begin(self, flow: Flow, sock: socket.socket, proceed: Proceed, judgement: Judgement) -> None:
+    async def _begin(self, flow: Flow, sock: socket.socket, proceed: Proceed, judgement: Judgement) -> None:
         flow.judgement = judgement
         if len(self._flows) >= MAX_CONNECTIONS:
             flow.judgement = refusal(f"a session may hold {MAX_CONNECTIONS} connections")
@@ -131,6 +139,7 @@ class Connections:
             proceed(errno.ECONNREFUSED)
         else:
             self._flows[flow] = self._spawn(self._carry(flow, sock, proceed))
+            await self._flows[flow]
 
     async def _admit(self, sock: socket.socket, proceed: Proceed) -> socket.socket:
         """Lets the caller connect, and returns the gateway's end of that connection."""
@@ -156,7 +165,11 @@ class Connections:
         dialing = self._loop.create_task(_dial_and_record(flow))
         try:
             # A quick failure becomes connect()'s own. A program with an event loop cannot wait long for it.
-            await asyncio.wait((dialing,), timeout=5 if os.get_blocking(sock.fileno()) else 0.01)
+            await asyncio.wait(
+                (dialing, asyncio.wrap_future(proceed.interrupted)),
+                timeout=5 if os.get_blocking(sock.fileno()) else 0.01,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
             if dialing.done() and isinstance(error := dialing.exception(), OSError):
                 proceed(error.errno if error.errno in _DIAL_ERRORS else errno.EHOSTUNREACH)
                 return

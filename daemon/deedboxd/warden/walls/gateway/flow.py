@@ -7,6 +7,7 @@ caller's variables nor a real token shows in a repr.
 
 import socket
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +20,11 @@ from deedboxd.warden.walls.gateway.credentials import Token
 
 
 class Proceed(Protocol):
+    """The answer to a connect() that waits. Only the first one counts."""
+
+    # Done once a signal is pending for the caller, who then wants an answer at once.
+    interrupted: Future[None]
+
     def __call__(self, code: int, *, after: Callable[[], None] | None = None) -> None:
         """Fails the caller's connect() with this errno, or for 0 makes it. `after` runs before it returns."""
 
