@@ -12,7 +12,10 @@ from deedboxd.policy.scripts import is_script_or_tool
 from deedboxd.rules import coverage, shell
 from deedboxd.rules.dialects import read_dialect
 from deedboxd.rules.lint import lint
+from deedboxd.rules.named_commands import commands_in
+from deedboxd.rules.scripts_run import scripts_run
 from deedboxd.rules.starlark import StarlarkError, evaluate
+from deedboxd.rules.variables import expanded
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
 
 PLACE = Place("/h/p", "/h", posixpath.normpath)
@@ -168,3 +171,19 @@ def path_pattern(data):
 def claude_wrapper(data):
     script, _, cwd_file = claude_shell.split(data)
     assert data.startswith(script) if cwd_file else script == data
+
+
+@target(
+    MIB,
+    '{"hooks": [{"command": "cd a && uv run --with b c.py"}, {"command": "node", "args": ["\\ud800.js"]}]}',
+    'notify = ["sh", "-c", "$PWD/a.sh"]',
+)
+def named_commands(data):
+    for is_toml in (False, True):
+        for command in commands_in(os_text(data), is_toml, "/p"):
+            assert b"\0" not in os.fsencode("".join(scripts_run(command)))
+
+
+@target(128 * KIB, "X+=1; sh -c 'eval \"echo ${X:-a}\"' <<E\n$X\nE", "read X; for Y in $Y; do X=1 a; done")
+def variables_in_text(data):
+    assert expanded(os_text(data), ["X", "Y"]) <= {"X", "Y"}

@@ -2,9 +2,34 @@
 
 import json
 
-from box import BIN
+from box import BIN, wait_for
 
-HIDE = '[files]\nhide = ["./secret"]\n'
+
+def test_a_run_ends_when_a_folder_above_its_project_is_renamed(box):
+    project = box.project = box.write(
+        box.root / "above/project/.deedbox.toml", '[files]\nhide = ["*.secret"]'
+    ).parent
+    box.write("deep/a.secret", "CANARY")
+    text = "touch ready; until [ -e go ]; do :; done; cat deep/a.secret; touch .envrc"
+    run = box.spawn(
+        [BIN / "deedbox", "run", "--session", "s", "-c", text], stdin=-1, stdout=-1, stderr=-1, text=True
+    )
+    wait_for((project / "ready").exists)
+    (box.root / "above").rename(box.root / "moved")
+    box.project = box.root / "moved/project"
+    box.write("go", "")
+    out, err = run.communicate()
+    assert (run.returncode, out) == (125, "") and "was moved" in err
+    assert not (box.project / ".envrc").exists()
+    result = box.run("echo ran > file; cat file deep/a.secret", "--session", "s")
+    assert result.stdout == "ran\n" and box.host("cat deep/a.secret") == "CANARY"
+
+
+def test_a_run_cannot_rename_its_project_even_where_it_may_write_around_it(box):
+    box.project = box.write(box.root / "work/above/project/file", "").parent
+    box.profile(f'files.write = ["{box.root}/work"]')
+    box.run("cd ../..; mkdir free; mv free moved; mv above/project above/other; mv above below")
+    assert box.project.is_dir() and (box.root / "work/moved").is_dir()
 
 
 def test_a_hook_script_cannot_be_changed_replaced_or_moved_away(box):

@@ -139,7 +139,10 @@ class _Search:
         yield from filter(self._is_file, (f"{folder}/{rest}" for folder in folders))
 
     def _script(self, path: str, named_by: str, start: str, is_hook: bool = False) -> None:
-        if (path, start) in self._read or _DEPENDENCIES.search(path, len(start)) or os.path.isdir(path):
+        if (path, start) in self._read or _DEPENDENCIES.search(path, len(start)):
+            return
+        is_file = self._is_file(path)
+        if os.path.isdir(path):
             return
         self._read.add((path, start))
         if len(self._read) > MOST_SCRIPTS:
@@ -148,7 +151,7 @@ class _Search:
             # The guard on git's hooks has these already.
             if not any(within(place, folder) for folder in self._hook_folders):
                 self.found.setdefault(place, named_by)
-        if self._is_file(path):
+        if is_file:
             text = disk.peek(path)
             # Git gives a hook with no first line to the shell.
             if "\0" not in text and (is_shell_script(path, text) or (is_hook and not text.startswith("#!"))):

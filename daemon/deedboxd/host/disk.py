@@ -31,11 +31,16 @@ _UNREADABLE = FileState(0, 0, 0, 0)
 def stamp(path: str) -> Stamp:
     """A value that changes when the file does. None if there is no such name."""
     try:
-        found = os.stat(path)
+        found = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return _UNREADABLE if os.path.islink(path) else None
+        return None
     except OSError:
         return _UNREADABLE
+    if stat.S_ISLNK(found.st_mode):
+        try:
+            found = os.stat(path)
+        except OSError:
+            return _UNREADABLE
     return FileState(found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
 
 

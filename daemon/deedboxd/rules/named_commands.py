@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from deedboxd.policy.toml import load_toml
-from deedboxd.rules.documents import load_json, without_comments
+from deedboxd.rules.documents import is_passable, load_json, without_comments
 
 _COMMAND_KEY = re.compile(r"bash|exec|notify|\w*([cC]ommand|[hH]elper|AuthRefresh|CredentialExport)")
 _STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
@@ -28,7 +28,7 @@ def commands_in(text: str, is_toml: bool, project: str) -> Iterator[str]:
         if isinstance(value, list):
             waiting += value
         elif isinstance(value, dict):
-            yield from _commands_of(value)
+            yield from filter(is_passable, _commands_of(value))
             for key, child in value.items():
                 # Claude Code keeps every project's MCP servers in one file.
                 waiting.append(child.get(project) if key == "projects" and isinstance(child, dict) else child)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from deedboxd import protocol
 from deedboxd.errors import Refusal
+from deedboxd.host.project_place import ProjectPlace
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.context import Project
 from deedboxd.policy.terms import Terms
@@ -31,6 +32,7 @@ _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,128}")
 class Session:
     def __init__(self, name: str, project: Project, wardens: Wardens, approvals: Approvals) -> None:
         self.name, self.project, self._approvals = name, project, approvals
+        self.place = ProjectPlace(project)
         self.commit = head_commit(project)
         self.began = time.time()
         self.link, self.warden = wardens.take()
@@ -113,7 +115,10 @@ class Sessions:
         return [session for session in list(self._sessions.values()) if not session.ending]
 
     def project_of(self, name: str) -> Project | None:
+        """None unless the session is open. One whose project has moved is ended here."""
         session = self._sessions.get(name)
+        if session and not session.ending and session.place.has_moved():
+            session.end(session.place.complaint)
         return session.project if session and not session.ending else None
 
     def open(self, name: str, project: Project) -> Session:

@@ -19,6 +19,7 @@ from msgspec import Struct
 from deedbox.api import EXIT_FAILED, EXIT_TIMEOUT
 from deedboxd.errors import Refusal
 from deedboxd.host.procfs import signal_all
+from deedboxd.host.project_place import ProjectPlace
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.terms import Policy
@@ -115,6 +116,7 @@ class Supervisor(threading.Thread):
         launch, shared = self._launch, self._shared
         try:
             self._cover = launch.throwaway and overlay.enter(launch.throwaway, shared.namespaces.scratch)
+            self._place = ProjectPlace(self._policy.files.project)
             files = shared.gateway.prepare(
                 launch.run, self._policy.network, launch.trust, launch.caller_env, launch.env
             )
@@ -162,6 +164,10 @@ class Supervisor(threading.Thread):
                     self._kill(sandbox)
                 elif descriptor == sandbox.ended:
                     os.eventfd_read(descriptor)
+                elif events & select.POLLIN and self._place.has_moved():
+                    # No call can be judged any more, so none is answered.
+                    self._error = self._place.complaint + ". The run was ended"
+                    self._kill(sandbox)
                 elif events & select.POLLIN:
                     if call := listener.receive():
                         self._watcher.handle(call) if self._watcher else self._set_up(sandbox, listener, call)
