@@ -108,7 +108,7 @@ def test_a_script_may_clean_up_scratch_files_but_not_the_users(box):
         "mkdir /tmp/y; bash -c 'rm -rf /tmp/y'",
         "mkdir new; mv kept new; ./clean.sh new; mv new/kept .",
     ):
-        assert "rules.log_only" in box.run(command, *session).stderr, command
+        assert "deedbox allow --log-only" in box.run(command, *session).stderr, command
         assert (box.project / "kept/file").exists()
     box.profile('[rules]\nlog_only = ["Bash(rm -rf *)"]\n')
     assert box.run("./clean.sh kept").stderr == ""

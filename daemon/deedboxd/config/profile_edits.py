@@ -19,7 +19,7 @@ from deedboxd.policy.profile import Setting
 _changing = threading.Lock()
 
 
-class Change(Struct, frozen=True):
+class ProfileEdit(Struct, frozen=True):
     path: str
     # Additions that were left out, since the administrator does not permit them.
     past_ceiling: list[Setting]
@@ -36,7 +36,7 @@ def change_profile(
     *,
     write: bool,
     vouch: bool,
-) -> Change:
+) -> ProfileEdit:
     """With `vouch`, the additions need no trust. A profile that waited for trust still waits afterwards."""
     from deedboxd.policy.editing import add_settings, diff  # tomlkit is large, and seldom needed
 
@@ -47,13 +47,13 @@ def change_profile(
         ceiling = load.read_ceiling(project, context)
         past = [setting for setting in new if not ceiling.permits(setting)]
         if not (new := [setting for setting in new if setting not in past]):
-            return Change(before.path, past)
+            return ProfileEdit(before.path, past)
         real = os.path.realpath(before.path)
         text = before.own.contents.get(real, b"").decode()
         changed = add_settings(text, new)
         after = load.review_project(project, context, folders, changed.encode())
         if not write:
-            return Change(before.path, past, diff(text, changed, PROFILE_NAME))
+            return ProfileEdit(before.path, past, diff(text, changed, PROFILE_NAME))
         if not project.writable:
             raise Refusal(f"{project.root} is too wide for a project: run this in the project's own folder")
         was_accepted = not load.needs_trust(before, project, context, folders)
@@ -64,4 +64,4 @@ def change_profile(
         if was_accepted and same_includes and (vouch or set(after.widened) <= set(before.widened)):
             record_trust(folders.trust, project, context.home, after.own.digest())
         waits = load.needs_trust(after, project, context, folders)
-        return Change(before.path, past, diff(text, changed, PROFILE_NAME), True, waits)
+        return ProfileEdit(before.path, past, diff(text, changed, PROFILE_NAME), True, waits)

@@ -63,4 +63,4 @@ def _path_word(pattern: str, root: str) -> str:
         return pattern
     if pattern.startswith("~/"):
         return "~/" + shell_word(str(from_profile(pattern, root, "/"))[1:])
-    return shell_word(os.path.join(".", str(from_profile(pattern, root, "/"))))
+    return shell_word(str(from_profile(pattern, root, "/")))

@@ -14,7 +14,7 @@ _MAX_ALIKE = 3
 _MAX_ACTION = 300
 
 
-def denial_lines(deeds: Iterable[Deed], root: str = ".", *, with_probes: bool = False) -> list[str]:
+def denial_lines(deeds: Iterable[Deed], root: str, *, with_probes: bool = False) -> list[str]:
     """A line for each denial, with repeats folded, and one for all audited deeds. `root` is the project's."""
     groups: dict[object, dict[str, list[Deed]]] = {}
     audited = 0

@@ -13,7 +13,8 @@ from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import read_context
 from deedboxd.tools.agents.agent import Options
 from deedboxd.tools.agents.events import AutoApprove
-from deedboxd.tools.agents.hooks import answer_hook
+from deedboxd.tools.agents.grant_requests import GrantRequests
+from deedboxd.tools.agents.hooks import Memory, answer_hook
 from deedboxd.tools.agents.install import FileEdit, install, uninstall
 from deedboxd.tools.agents.known import named
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
@@ -21,11 +22,11 @@ from deedboxd.tools.agents.unheard_denials import UnheardDenials
 
 class Agents(agents_pb2_grpc.AgentsServicer):
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._unheard = daemon, UnheardDenials(daemon.log)
+        self._daemon, self._memory = daemon, Memory(UnheardDenials(daemon.log), GrantRequests())
 
     def Hook(self, request: agents_pb2.HookRequest, context: grpc.ServicerContext) -> agents_pb2.HookResponse:
         caller, approve = read_context(request.context), _auto_approve(request.auto_approve)
-        output = answer_hook(self._daemon, self._unheard, caller, request.input, request.event, approve)
+        output = answer_hook(self._daemon, self._memory, caller, request.input, request.event, approve)
         return agents_pb2.HookResponse(output=output)
 
     def Install(

@@ -9,7 +9,7 @@ from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, profiles_pb2, profiles_pb2_grpc
 from deedboxd.config import load
 from deedboxd.config.misnamed import misnamed_files
-from deedboxd.config.profile_edits import Change, change_profile
+from deedboxd.config.profile_edits import ProfileEdit, change_profile
 from deedboxd.config.rulebook import lint_rules
 from deedboxd.config.trust import record_trust
 from deedboxd.host.project_root import find_project
@@ -123,7 +123,7 @@ class Profiles(profiles_pb2_grpc.ProfilesServicer):
         return _change_message(change, notes)
 
 
-def _change_message(change: Change, notes: list[str]) -> profiles_pb2.ProfileChange:
+def _change_message(change: ProfileEdit, notes: list[str]) -> profiles_pb2.ProfileChange:
     notes = [*(f"The administrator does not permit {describe(s)}" for s in change.past_ceiling), *notes]
     notes = list(dict.fromkeys(notes))
     if len(notes) > _MAX_NOTES:

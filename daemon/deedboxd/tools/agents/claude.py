@@ -11,6 +11,7 @@ from deedboxd.tools.agents.launchers import Launchers
 # silently takes bash instead. When the prefix is missing, nothing runs.
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 DECISIONS = {"pass": None, "approve": "allow", "ask": "ask", "deny": "deny"}
+_ASKING_MODES = ("default", "manual", "acceptEdits")
 
 
 class Claude(Agent):
@@ -47,14 +48,25 @@ class Claude(Agent):
 
     def read(self, payload: Json, name: str, context: Context) -> Event | None:
         origin = context.env.get("CLAUDE_PROJECT_DIR") or member(payload, "cwd", str, context.cwd)
-        return read_event(self, payload, name, origin)
+        event = read_event(self, payload, name, origin)
+        if event is None:
+            return None
+        # Under `-p` and the SDK, a program answers the prompts.
+        is_headless = context.env.get("CLAUDE_CODE_ENTRYPOINT", "sdk").startswith("sdk")
+        arguments = member(payload, "tool_input", dict, {}) if event.name == "PostToolUse" else {}
+        return replace(
+            event,
+            call=member(payload, "tool_use_id", str, ""),
+            succeeded=member(arguments, "command", str, ""),
+            is_attended=payload.get("permission_mode") in _ASKING_MODES and not is_headless,
+        )
 
     def write(self, event: Event, answer: Answer) -> Json:
         if event.stage == "permission" and answer.decision == "approve":
             # Given the input again, Claude Code checks it against all its ask and deny rules, also
             # those on its command line, which Deedbox cannot see.
             answer = replace(answer, arguments=event.arguments)
-        return write_answer(event, answer)
+        return write_answer(event, answer) | present(systemMessage=answer.shown)
 
     def entry(self, event: str, line: str) -> Json:
         return group(self, event, line)

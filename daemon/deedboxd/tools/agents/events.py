@@ -37,6 +37,11 @@ class Event(Struct, frozen=True, kw_only=True):
     # A notification's text, if it is about a permission prompt.
     message: str = ""
     planning: bool = False
+    # The tool call's id, and after a call, its command if it ran to a good end.
+    call: str = ""
+    succeeded: str = ""
+    # Whether an `ask` is sure to be put to a person, and nothing but their answer can settle it.
+    is_attended: bool = False
 
 
 class Answer(Struct, frozen=True, kw_only=True):
@@ -48,6 +53,8 @@ class Answer(Struct, frozen=True, kw_only=True):
     arguments: Json | None = None
     # Text for the model.
     note: str = ""
+    # Text for the agent's screen, which the person sees.
+    shown: str = ""
     # A command that the agent need not ask about again in this conversation.
     remember: str = ""
 

@@ -5,6 +5,7 @@ import os
 import time
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.sessions import conversation_session
@@ -30,6 +31,7 @@ from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.briefing import briefing, repository_lines
 from deedboxd.tools.agents.claude import PREFIX
 from deedboxd.tools.agents.events import Answer, Event, Tool, deny
+from deedboxd.tools.agents.grant_requests import GrantRequests, asks_for_grant, question, read_request
 from deedboxd.tools.agents.known import sender
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.repository import Repository
@@ -37,14 +39,27 @@ from deedboxd.tools.agents.routing import Command, route
 from deedboxd.tools.agents.tool_checks import check_tool
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
 from deedboxd.tools.agents.wrapping import Wrapper
+from deedboxd.tools.allow.granting import grant
+from deedboxd.tools.allow.offers import Offers
 
 _EDITS = ("write", "delete", "patch")
 _NO_VERDICT = Verdict()
 _ADVICE = "That is the user's policy, not a fault. Do not work around it: tell the user if you need it."
+_ADVICE_TO_ASK = (
+    "That is the user's policy, not a fault. Do not work around it. If you need it, send the `deedbox allow` "
+    "command by itself, which asks the user."
+)
+
+
+class Memory(Struct, frozen=True):
+    """What the daemon keeps from one call of a hook to the next."""
+
+    unheard: UnheardDenials
+    requests: GrantRequests
 
 
 def answer_hook(
-    daemon: Daemon, unheard: UnheardDenials, context: Context, data: bytes, event_name: str, auto_approve: str
+    daemon: Daemon, memory: Memory, context: Context, data: bytes, event_name: str, auto_approve: str
 ) -> bytes:
     try:
         payload = json.loads(data)
@@ -57,7 +72,7 @@ def answer_hook(
     if event is None:
         return b"{}\n"
     # The option was given for the agent whose settings hold the hook, not for one that borrows them.
-    hook = _Hook(daemon, unheard, context, agent, event, auto_approve if agent.name == context.agent else "")
+    hook = _Hook(daemon, memory, context, agent, event, auto_approve if agent.name == context.agent else "")
     return json.dumps(agent.write(hook.event, hook.answer())).encode() + b"\n"
 
 
@@ -65,14 +80,15 @@ class _Hook:
     def __init__(
         self,
         daemon: Daemon,
-        unheard: UnheardDenials,
+        memory: Memory,
         context: Context,
         agent: Agent,
         event: Event,
         auto_approve: str,
     ) -> None:
         origin = os.path.realpath(os.path.join(context.cwd, targets.checked(event.origin)))
-        self.daemon, self.unheard, self.agent, self.auto_approve = daemon, unheard, agent, auto_approve
+        self.daemon, self.agent, self.auto_approve = daemon, agent, auto_approve
+        self.unheard, self.requests = memory.unheard, memory.requests
         cwd = os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
         self.event = replace(event, cwd=cwd)
         self.session = conversation_session(agent.name, event.conversation or origin)
@@ -105,8 +121,7 @@ class _Hook:
     def answer(self) -> Answer:
         event, tool = self.event, self.tool
         if event.stage == "after":
-            edited = not self.agent.hears_before and (not tool or tool.use in _EDITS)
-            return Answer(note="\n".join(filter(None, (self._denials(), self._movement() if edited else ""))))
+            return self._conclude_request() or self._after()
         self.unheard.follow(self.session)
         if event.stage == "start":
             return Answer(note=self._briefing())
@@ -142,6 +157,11 @@ class _Hook:
             allowed_by_rule=is_approved and self.agent.allows_by_rule(map(disk.peek, book.paths)),
         )
         answer = route(self.agent, self.event, command, self.auto_approve)
+        if answer.decision != "deny":
+            if self.event.stage == "permission" and self.requests.note_prompt(self.session, self.text):
+                return Answer()
+            if asks_for_grant(self.text):
+                return self._request_grant()
         if answer.arguments:
             self.launchers.provide()
         if answer.decision == "deny" and self.event.stage != "permission":
@@ -149,6 +169,47 @@ class _Hook:
             deed.rule, deed.source, deed.note = verdict.rule, verdict.source, "refused before it ran"
             self._log(self.text, [deed], verdict)
         return answer
+
+    def _offers(self) -> Offers:
+        return Offers(self.project, replace(self.context, cwd=self.event.cwd), self.daemon.folders)
+
+    def _request_grant(self) -> Answer:
+        event = self.event
+        try:
+            request = read_request(self.text, self._offers())
+        except Refusal as refusal:
+            return deny(str(refusal))
+        if not (event.is_attended and event.call and (event.stage, event.tool_name) == ("before", "Bash")):
+            return deny(
+                f"only the user can grant that, and here {self.agent.title} cannot be relied on to ask them. "
+                f"Tell them to run this in {printable(self.project.root)}: {request.offer.command}"
+            )
+        self.requests.add(self.session, event.call, request)
+        # The model's own description is dropped, since it could say anything.
+        arguments = {"command": request.command, "description": request.offer.command}
+        return Answer(decision="ask", reason=question(request.offer), arguments=arguments)
+
+    def _conclude_request(self) -> Answer | None:
+        """Makes the grant if this call was a request for one, and a person said yes to it."""
+        request = self.requests.take(self.session, self.event.call)
+        if request is None:
+            return None
+        if request.was_shown and self.event.is_attended and self.event.succeeded == request.command:
+            grant(self._offers(), request.offer.settings, shared=False)
+            self._log_prompt(request.offer.command, "granted by the user", denied=False)
+            line = f"deedbox: runs in this project may now {printable(request.offer.opens)}."
+        else:
+            line = f"deedbox: nothing was granted. The user can run this: {request.offer.command}"
+        return Answer(note=line, shown=line)
+
+    def _after(self) -> Answer:
+        lines = denial_lines(self.unheard.denials(self.session), self.project.root)
+        advice = _ADVICE_TO_ASK if self.event.is_attended else _ADVICE
+        notes = ["The Deedbox sandbox refused part of a command:", *lines, advice] if lines else []
+        if not self.agent.hears_before and (not self.tool or self.tool.use in _EDITS):
+            notes.append(self._movement())
+        shown = "\n".join("deedbox: " + line for line in lines)
+        return Answer(note="\n".join(filter(None, notes)), shown=shown)
 
     def _is_sandboxed(self) -> bool | None:
         if self.agent.rewrites:
@@ -178,7 +239,7 @@ class _Hook:
         if self.event.stage != "permission":
             deeds = self._log(self._described(), deeds)
         if denied := [deed for deed in deeds if deed.decision == "denied"]:
-            return deny("\n".join(denial_lines(denied)))
+            return deny("\n".join(denial_lines(denied, self.project.root)))
         if self.event.stage == "permission":
             return Answer()
         note = self._movement() if tool.use in _EDITS and self.agent.hears_before else ""
@@ -207,11 +268,6 @@ class _Hook:
             return ""
         conversations.tell_head(self.daemon.folders, self.session, now)
         return before and printable(f"Git has moved since you were last told: from {before} to {now}.")
-
-    def _denials(self) -> str:
-        if not (deeds := self.unheard.denials(self.session)):
-            return ""
-        return "\n".join(("The Deedbox sandbox refused part of a command:", *denial_lines(deeds), _ADVICE))
 
     def _log_prompt(self, subject: str, note: str, denied: bool) -> None:
         deed = Deed(time=time.time(), kind="prompt", target=subject, note=note)
