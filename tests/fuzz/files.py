@@ -6,13 +6,13 @@ import re
 
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.host.project_root import core_worktree
-from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.policy import allow_words, git, indexes, secret_values
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.editing import add_settings
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
+from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.merge import merge
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.widening import widenings

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import astuple, fields
 
-from deedboxd.log.masking import Masker
 from deedboxd.policy.deeds import Deed, Grant
+from deedboxd.policy.masking import Masker
 
 BEGIN, END, DROPPED = "begin", "end", "dropped"
 # Deeds are stored apart by worth, so misses are found without reading the rest, and dropped last.

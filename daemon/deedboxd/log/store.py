@@ -15,9 +15,9 @@ from deedbox.api.text import printable
 from deedboxd.config.daemon_settings import LogSettings
 from deedboxd.errors import Refusal
 from deedboxd.log import chain, database, entries, prune
-from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.log.reader import Reader, Selection
 from deedboxd.policy.deeds import Deed, Outcome, RunRecord
+from deedboxd.policy.masking import Masker, secrets_in
 
 # A commit writes about this much besides its entries.
 _COMMIT_BYTES = 24 * 1024
@@ -90,6 +90,10 @@ class Log:
     def release(self, run_id: str) -> None:
         """Forgets the run's secrets, once its last process is gone and its last deed is added."""
         self._live.pop(run_id, None)
+
+    def secrets(self, run_id: str) -> tuple[str, ...]:
+        """The values that are masked in the run's records."""
+        return self._masker(run_id).known
 
     def mask(self, run_id: str, text: str) -> str:
         return self._masker(run_id).text(text)

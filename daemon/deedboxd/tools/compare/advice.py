@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from deedboxd.config.rule_files import locate
 from deedboxd.host import disk
-from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.policy.agent_rules import Place, RuleFile
+from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.patterns import within
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.patches import Patched, patch_rules, unified_diff

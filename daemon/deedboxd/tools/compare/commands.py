@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from deedboxd.config.effective import load_setting
 from deedboxd.host.repository import head_commit
-from deedboxd.log.masking import Masker, secrets_in
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.environment import scrub
+from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.offline import OFFLINE
 from deedboxd.policy.patterns import within

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.log.masking import MASK, Masker, secrets_in
+from deedboxd.policy.masking import MASK, Masker, secrets_in
 
 S = "s3cr3tVALUE"
 

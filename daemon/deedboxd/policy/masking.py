@@ -86,11 +86,11 @@ class Masker:
     """Masks known values, and whatever has the shape or the place of a secret."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self._known = [v for v in known if len(v) >= MIN_KNOWN_LENGTH and not _ORDINARY.fullmatch(v)]
+        self.known = tuple(v for v in known if len(v) >= MIN_KNOWN_LENGTH and not _ORDINARY.fullmatch(v))
 
     def text(self, text: str) -> str:
         spans = list(_spans(text))
-        for value in self._known:
+        for value in self.known:
             start = text.find(value)
             while start >= 0:
                 spans.append((start, start + len(value)))
