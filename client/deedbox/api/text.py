@@ -1,4 +1,6 @@
-"""Shows hostile text safely."""
+"""Makes hostile text safe: to print, and to name a session with."""
+
+_MAX_ID = 48
 
 
 def printable(text: str) -> str:
@@ -12,3 +14,13 @@ def _escape(char: str) -> str:
     if "\udc80" <= char <= "\udcff":
         return f"\\x{ord(char) - 0xDC00:02x}"
     return char.encode("unicode_escape").decode()
+
+
+def conversation_session(agent: str, conversation: str) -> str:
+    """The name of a conversation's session. An id that is long, or not a plain word, is hashed."""
+    is_plain = conversation.isascii() and conversation.replace("-", "").isalnum()
+    if len(conversation) > _MAX_ID or not is_plain:
+        import hashlib
+
+        conversation = hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{agent}-{conversation}"

@@ -8,11 +8,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from deedbox.api import EXIT_FAILED
+from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.cli.run import seconds
-from deedbox.errors import DeedboxError
 from deedbox.fast import dial
-from deedbox.fast.running import ENDED_STATUS, run
+from deedbox.fast.fields import Ended
+from deedbox.fast.running import run
 from deedbox.fast.small_grpc import Message, field
 
 # Fields of Ended and StepReport.
@@ -42,7 +43,7 @@ def main(argv: list[str]) -> int:
         step=b"".join(step),
     )
     written = _REPORT not in ended or _publish(Message(ended.blob(_REPORT)), paths)
-    return ended.integer(ENDED_STATUS) or (0 if written else EXIT_FAILED)
+    return ended.integer(Ended.STATUS) or (0 if written else EXIT_FAILED)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -21,9 +21,8 @@ def main(argv: list[str]) -> int:
         if arguments.action == "check":
             return _print_check(profiles.CheckProfile(profiles_pb2.CheckProfileRequest(context=context)))
         if arguments.action == "show":
-            _print_profile(
-                profiles.ShowProfile(profiles_pb2.ShowProfileRequest(context=context)), arguments.json
-            )
+            reply = profiles.ShowProfile(profiles_pb2.ShowProfileRequest(context=context))
+            _print_profile(reply, arguments.json)
         else:
             path = os.fsencode(arguments.file)
             request = profiles_pb2.ImportProfileRequest(context=context, path=path, write=arguments.write)
@@ -74,15 +73,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _print_profile(reply: profiles_pb2.ShowProfileResponse, as_json: bool) -> None:
     if as_json:
-        settings = [
-            {
-                "key": s.key,
-                "name": s.name or None,
-                "value": json.loads(s.value),
-                "source": os.fsdecode(s.source),
-            }
-            for s in reply.settings
-        ]
+        settings = []
+        for each in reply.settings:
+            value, source = json.loads(each.value), os.fsdecode(each.source)
+            settings.append({"key": each.key, "name": each.name or None, "value": value, "source": source})
         project = os.fsdecode(reply.project)
         print(json.dumps({"project": project, "trusted": not reply.untrusted, "settings": settings}))
     else:

@@ -9,7 +9,7 @@ import sys
 
 from deedbox.api import EXIT_FAILED
 from deedbox.api.errors import DeedboxError
-from deedbox.api.sessions import conversation_session
+from deedbox.api.text import conversation_session
 from deedbox.fast import dial
 from deedbox.fast.fields import Ended
 from deedbox.fast.running import run
@@ -66,8 +66,7 @@ def _run(text: bytes) -> int:
         return_file=inside,
     )
     if cwd := ended.blob(Ended.RETURNED_FILE):
-        with open(
-            os.open(cwd_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb"
-        ) as file:
+        descriptor = os.open(cwd_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+        with open(descriptor, "wb") as file:
             file.write(cwd)
     return ended.integer(Ended.STATUS)

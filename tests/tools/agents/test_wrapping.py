@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deedbox.api.folders import Folders
-from deedbox.api.sessions import conversation_session
+from deedbox.api.text import conversation_session
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.wrapping import Wrapper
 

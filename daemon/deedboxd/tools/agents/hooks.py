@@ -8,8 +8,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedbox.api.sessions import conversation_session
-from deedbox.api.text import printable
+from deedbox.api.text import conversation_session, printable
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import load_rules
