@@ -16,7 +16,7 @@ from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders, short_path
 from deedboxd.errors import Refusal
-from deedboxd.host import systemd
+from deedboxd.host import resources, systemd
 
 _TICK_SECONDS = 1.0
 _GRACE_SECONDS = 2
@@ -39,6 +39,7 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, handlers=[systemd.log_handler()], format="%(message)s")
     try:
         _reset_signals()
+        resources.lift_soft_limits()
         folders = Folders()
         folders.create()
         os.chdir("/")

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from deedboxd.host.resources import STARTED_WITH, Resources
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.mount_plan import Plan
@@ -69,6 +70,7 @@ class Launch(Struct, kw_only=True):
     caches: str
     quarantine: str
     return_file: str
+    resources: Resources = STARTED_WITH
     # The daemon's delegated cgroup, if it has one.
     cgroup: str = ""
     # Makes the whole session a throwaway one, in which nobody is asked anything.
@@ -85,6 +87,8 @@ class Cancel(Struct):
 
     run: str
     limit: str | None = None
+    # Sends SIGTERM first.
+    gently: bool = False
 
 
 class Answer(Struct):
@@ -135,12 +139,16 @@ class Exited(Struct):
     changes: list[Difference] = []
     # True when the error is that no sandbox came about, for which the machine may be to blame.
     no_sandbox: bool = False
+    # Lines for the user.
+    notices: list[str] = []
 
 
 class Released(Struct):
     """The run's last process is gone."""
 
     run: str
+    # The limit that ended them, if one did.
+    limit: str | None = None
 
 
 class Link:

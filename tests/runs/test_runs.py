@@ -258,3 +258,12 @@ def test_a_warden_that_fails_says_why(box):
         result = box.run("true")
         daemon.terminate()
     assert result.returncode == 125 and "has no attribute 'mknod'" in result.stderr
+
+
+def test_a_filter_finishes_on_a_terminal_and_ctrl_c_ends_the_wait_for_it(box):
+    text = ": > >(while kill -0 $$ 2>&-; do :; done; sleep 0.5; echo alone; while :; do :; done); exit 4"
+    terminal = Terminal(box, "-c", text)
+    terminal.expect("alone")
+    terminal.type("\x03")
+    terminal.expect("left running")
+    assert terminal.process.wait() == 4

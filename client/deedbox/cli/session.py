@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import sys
 import time
 
 from deedbox.api.text import printable
@@ -23,7 +24,9 @@ def main(argv: list[str]) -> int:
     with connect() as channel:
         runs = runs_pb2_grpc.RunsStub(channel)
         if arguments.action == "end":
-            runs.EndSession(runs_pb2.EndSessionRequest(name=arguments.name.encode(errors="replace")))
+            request = runs_pb2.EndSessionRequest(name=arguments.name.encode(errors="replace"))
+            for process in runs.EndSession(request).ended:
+                print(printable(f"deedbox: ended {_command_of(process)}"), file=sys.stderr)
         else:
             sessions = runs.ListSessions(runs_pb2.ListSessionsRequest()).sessions
             print("\n".join(map(describe, sessions)) or "No sessions.")
@@ -35,9 +38,11 @@ def describe(session: runs_pb2.Session) -> str:
     project = os.fsdecode(session.project)
     lines = [f"{session.name}  {project}  since {started}, active runs: {session.active_runs}"]
     for process in session.processes:
-        command = shlex.join(map(os.fsdecode, process.argv))
-        if len(command) > _MAX_COMMAND_CHARACTERS:
-            command = command[:_MAX_COMMAND_CHARACTERS] + "..."
         ports = f"  (listens on {', '.join(map(str, process.ports))})" if process.ports else ""
-        lines.append(f"  {process.pid:>7}  {command}{ports}")
+        lines.append(f"  {process.pid:>7}  {_command_of(process)}{ports}")
     return "\n".join(map(printable, lines))
+
+
+def _command_of(process: runs_pb2.Process) -> str:
+    command = shlex.join(map(os.fsdecode, process.argv))
+    return command if len(command) <= _MAX_COMMAND_CHARACTERS else command[:_MAX_COMMAND_CHARACTERS] + "..."

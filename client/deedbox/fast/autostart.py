@@ -1,7 +1,8 @@
 """Starts, replaces and stops the user's daemon.
 
 The daemon holds `daemon.lock` for life, so a socket without a held lock is stale. Clients take turns
-through `daemon.start`, so that many at once start one daemon.
+through `daemon.start`, so that many at once start one daemon. That file holds the number of the last
+one that a client started.
 """
 
 import _socket
@@ -33,17 +34,19 @@ _KEPT_NAMES = {"HOME", "USER", "LOGNAME", "LANG", "TZ", "RUNNER_TRACKING_ID"}
 _KEPT_PREFIXES = ("DEEDBOX_", "XDG_", "LC_", "SSL_CERT_", "OTEL_", "GRPC_")
 
 
-def ensure_daemon(folders: Folders) -> _socket.socket:
-    """A connection to a daemon of this version."""
+def ensure_daemon(folders: Folders, retire: int = 0) -> _socket.socket:
+    """A connection to a daemon of this version. If that is process `retire`, and unused, it is replaced."""
     folders.create()
     with open(folders.start_lock, "ab") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if socket := dial_running(folders):
             version = running_version(folders)
-            if version == VERSION:
+            if version == VERSION and not (retire and peer(socket)[0] == retire):
                 return socket
             socket.close()
-            if not stop(folders, only_if_idle=True):
+            if version == VERSION:
+                stop(folders, only_if_idle=True, only_if_unused=True)
+            elif not stop(folders, only_if_idle=True):
                 raise DeedboxError(
                     f"the daemon is version {printable(version) or 'unknown'}, this client is {VERSION}, "
                     "and commands still run under the daemon. Wait for them, or end them with: "
@@ -59,7 +62,7 @@ def ensure_daemon(folders: Folders) -> _socket.socket:
         return socket
 
 
-def stop(folders: Folders, only_if_idle: bool = False) -> bool:
+def stop(folders: Folders, only_if_idle: bool = False, only_if_unused: bool = False) -> bool:
     """Stops the daemon and waits until it has gone. False means that it is busy, and stays."""
     socket = dial_running(folders)
     if not socket:
@@ -67,6 +70,7 @@ def stop(folders: Folders, only_if_idle: bool = False) -> bool:
     pid = peer(socket)[0]
     try:
         request = field(StopRequest.ONLY_IF_IDLE, only_if_idle)
+        request += field(StopRequest.ONLY_IF_UNUSED, only_if_unused)
         if not unary(socket, "/deedbox.v1.Runs/Stop", request, _ANSWER_SECONDS).integer(
             StopResponse.STOPPING
         ):
@@ -180,6 +184,8 @@ def _spawn(folders: Folders) -> tuple[int, int]:
         )
     if not shell.stdout:
         raise DeedboxError(_start_failure(folders, start))
+    with suppress(OSError):  # on a full disk, the daemon is only never replaced for its limits
+        Path(folders.start_lock).write_bytes(shell.stdout.strip())
     return int(shell.stdout), start
 
 

@@ -16,6 +16,11 @@ class RunRequest:
 class Start:
     CONTEXT, TEXT, ARGV, SESSION, MODE, TIMEOUT_SECONDS, TERMINAL = 1, 2, 3, 4, 5, 6, 7
     MERGE_OUTPUT, UMASK, CLIENT_VERSION, SHOWN_TEXT, RETURN_FILE, DRY_RUN, STEP = 8, 9, 10, 11, 12, 13, 20
+    RESOURCES = 19
+
+
+class Resources:
+    SOFT_LIMITS, HARD_LIMITS, NICENESS, PROCESSORS = 1, 2, 3, 4
 
 
 class Terminal:
@@ -47,7 +52,7 @@ class StatusResponse:
 
 
 class StopRequest:
-    ONLY_IF_IDLE = 1
+    ONLY_IF_IDLE, ONLY_IF_UNUSED = 1, 2
 
 
 class StopResponse:

@@ -9,7 +9,7 @@ import os
 from deedbox.api import VERSION
 from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
-from deedbox.fast.dial import dial
+from deedbox.fast import resources
 from deedbox.fast.fields import Ended, RunRequest, Start
 from deedbox.fast.relay import Relay
 from deedbox.fast.small_grpc import Call, Message, field
@@ -42,6 +42,7 @@ def run(
     start += [field(Start.SESSION, session), field(Start.MODE, mode), field(Start.DRY_RUN, dry_run)]
     start += [field(Start.SHOWN_TEXT, shown_text), field(Start.RETURN_FILE, return_file)]
     start.append(field(Start.MERGE_OUTPUT, os.path.sameopenfile(1, 2)))
+    start.append(field(Start.RESOURCES, resources.message()))
     if step is not None:
         start.append(field(Start.STEP, step))
     if timeout:
@@ -55,7 +56,7 @@ def run(
         if is_tty[1] or is_tty[2]:
             start.append(field(Start.TERMINAL, terminal.message()))
 
-    socket = dial(Folders())
+    socket = resources.dial_to_run(Folders())
     try:
         call = Call(socket, "/deedbox.v1.Runs/Run")
         call.send(field(RunRequest.START, b"".join(start)))

@@ -22,7 +22,7 @@ from deedbox.api.v1 import (
     runs_pb2_grpc,
 )
 from deedbox.connection import connect, plain_errors
-from deedbox.fast import autostart, dial
+from deedbox.fast import autostart, dial, resources
 from deedbox.sdk import shutdown
 from deedbox.sdk.remote import Remote
 from deedbox.sdk.runs import Result, Run
@@ -69,12 +69,12 @@ class Client:
         self, command: str | Sequence[Word], *, stdin: bytes = b"", **options: Unpack[RunOptions]
     ) -> Result:
         """Runs text with bash, or a list as a program and its arguments, and captures the output."""
-        with Run(self, _start_message(command, options, self._context(options)), stdin) as run:
+        with Run(self, self._start_message(command, options), stdin) as run:
             return run.wait()
 
     def start(self, command: str | Sequence[Word], **options: Unpack[RunOptions]) -> Run:
         """Like `run`, but returns at once, with stdin open."""
-        return Run(self, _start_message(command, options, self._context(options)), None)
+        return Run(self, self._start_message(command, options), None)
 
     def check(self, text: str, **place: Unpack[Place]) -> rules_pb2.CheckTextResponse:
         """The agents' rules' verdict on the text. Nothing runs."""
@@ -151,6 +151,7 @@ class Client:
         with self._lock:
             if not self._channel or not self._daemon or self._daemon != self._identify_daemon():
                 self._open.close()
+                resources.dial_to_run(self._folders).close()
                 self._channel = self._open.enter_context(connect(self._folders))
                 self._daemon = self._identify_daemon()
             return self._channel
@@ -181,6 +182,12 @@ class Client:
             profile=os.fsencode(place.get("profile") or ""),
             agent=place.get("agent", ""),
         )
+
+    def _start_message(self, command: str | Sequence[Word], options: RunOptions) -> runs_pb2.Start:
+        start = _start_message(command, options, self._context(options))
+        if not self._remote:
+            start.resources.ParseFromString(resources.message())
+        return start
 
     def _identify_daemon(self) -> tuple[int, int] | None:
         try:

@@ -33,7 +33,7 @@ from deedboxd.runs.dry_run import in_throwaway
 from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.tracking import Tracked
-from deedboxd.runs.wire import read_context
+from deedboxd.runs.wire import read_context, read_resources
 from deedboxd.runs.withheld import check_withheld
 
 # Linux's limit on one argument, less its NUL.
@@ -116,6 +116,7 @@ def _prepare_in(
         ),
         verdict=verdict,
         umask=start.umask & 0o777 if start.HasField("umask") else 0o022,
+        resources=read_resources(start),
         alone=not start.session,
         return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
     )

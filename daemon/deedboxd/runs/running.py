@@ -96,7 +96,7 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     if not outcome.limit and relay.overflowed:  # it ended by itself before it could be stopped
         outcome = replace(outcome, limit="output", status=128 + signal.SIGKILL)
     findings = list(tracked.findings.values())
-    notices = [*tracked.notices]
+    notices = [*tracked.notices, *exited.notices]
     if error and not tracked.started:
         printed = relay.set_up_output()
         error = f"{error}: {printed}" if printed else error

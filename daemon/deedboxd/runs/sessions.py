@@ -6,11 +6,13 @@ import secrets
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from deedbox.api.text import printable
 from deedboxd import protocol
 from deedboxd.errors import Refusal
 from deedboxd.host.project_place import ProjectPlace
@@ -25,7 +27,7 @@ from deedboxd.runs.wardens import Wardens
 IDLE_SECONDS = 8 * 3600
 MAX_SESSIONS = 128
 MAX_RUNS = 256
-_ENDING_SECONDS = 15
+_WINDING_DOWN_SECONDS, _ENDING_SECONDS = 3, 15
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,128}")
 
 
@@ -43,6 +45,8 @@ class Session:
         self.ending = ""
         # The last word on withheld variables, which a session's runs do not repeat.
         self.told_withheld = ""
+        # What befell its background jobs, which its next run tells of.
+        self._untold: deque[str] = deque(maxlen=10)
         self._terms: Terms | None = None
         self._launching = threading.Lock()
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -54,6 +58,8 @@ class Session:
                 tracked.release(self.ending)
                 return
             self.runs[launch.run] = tracked
+            while self._untold:
+                tracked.tell(self._untold.popleft())
             known, self._terms = self._terms is launch.terms, launch.terms
             self.link.send(replace(launch, terms=None if known else launch.terms, cgroup=self._cgroup), stdio)
 
@@ -93,13 +99,27 @@ class Session:
                 if self.ending:
                     self.runs[run].tell(self.ending)
                 self.runs[run].finish(message)
-            case protocol.Released(run):
+            case protocol.Released(run, limit):
+                tracked = self.runs[run]
+                if limit and tracked.exited and not tracked.exited.outcome.limit:
+                    command = printable(tracked.brief.command[:80])
+                    self._untold.append(f"the background jobs of `{command}` were ended at limits.{limit}")
                 self.last_used = time.monotonic()
                 self.runs.pop(run).release("the run was lost")
             case protocol.Question(run):
                 self._approvals.ask(self, self.runs[run], message)
             case protocol.Withdrawn(run, question):
                 self._approvals.withdraw(run, question)
+
+
+def wind_down(sessions: Sequence[Session]) -> None:
+    """Asks the sessions' background jobs to end, and waits a little, so that they can remove their locks."""
+    jobs = [(session, run) for session in sessions for run, job in list(session.runs.items()) if job.exited]
+    for session, run in jobs:
+        session.link.send(protocol.Cancel(run, gently=True))
+    deadline = time.monotonic() + _WINDING_DOWN_SECONDS
+    while any(run in session.runs for session, run in jobs) and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 class Sessions:
@@ -159,6 +179,7 @@ class Sessions:
         if not self.project_of(name):
             raise Refusal(f"there is no session named {name!r}. `deedbox session list` shows them")
         session = self._sessions[name]
+        wind_down([session])
         session.end("the session was ended")
         session.wait()
 
@@ -166,6 +187,7 @@ class Sessions:
         with self._lock:
             self._closed.set()
         sessions = list(self._sessions.values())
+        wind_down(sessions)
         for session in sessions:
             session.end("the daemon stopped, which ended the command")
         for session in sessions:

@@ -22,6 +22,7 @@ class Streams:
         self.outputs: dict[int, int] = {}
         self.stdin: int | None = None
         self.terminal: int | None = None
+        self._is_typed_to = start.terminal.stdin
         try:
             self._open(start, scratch)
         except OSError:
@@ -57,6 +58,12 @@ class Streams:
     def resize(self, size: runs_pb2.TerminalSize) -> None:
         if self.terminal is not None:
             termios.tcsetwinsize(self.terminal, (min(size.rows, 0xFFFF), min(size.columns, 0xFFFF)))
+
+    def is_unled_terminal(self) -> bool:
+        """Whether stdin is a terminal that makes no signal of Ctrl-C, as once the command has returned."""
+        with suppress(OSError):
+            return self._is_typed_to and self.terminal is not None and not os.tcgetpgrp(self.terminal)
+        return False
 
     def read(self, descriptor: int) -> bytes | None:
         """What is there now, which may be nothing. None at the end."""

@@ -5,12 +5,14 @@ import os
 import pwd
 
 from deedbox.api.text import printable
-from deedbox.api.v1 import common_pb2
+from deedbox.api.v1 import common_pb2, runs_pb2
 from deedboxd.errors import Refusal
+from deedboxd.host.resources import STARTED_WITH, Resources
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Deed, Grant, RunRecord
 
 AGENTS = ("claude", "codex", "gemini", "copilot", "cursor", "antigravity")
+_MAX_PROCESSORS = 8192
 
 
 def read_context(message: common_pb2.Context) -> Context:
@@ -63,3 +65,15 @@ def deed_message(run: RunRecord, deed: Deed) -> common_pb2.Deed:
         received=deed.received,
         probe=deed.probe,
     )
+
+
+def read_resources(start: runs_pb2.Start) -> Resources:
+    if not start.HasField("resources"):
+        return STARTED_WITH
+    message = start.resources
+    if len(message.soft_limits) != len(message.hard_limits):
+        raise Refusal("the caller's resources must have as many soft limits as hard ones")
+    if not -20 <= message.niceness <= 19 or any(number >= _MAX_PROCESSORS for number in message.processors):
+        raise Refusal(f"a niceness is from -20 to 19, and a processor's number is below {_MAX_PROCESSORS:,}")
+    limits = tuple(zip(message.soft_limits, message.hard_limits, strict=True))
+    return Resources(limits + STARTED_WITH.limits[len(limits) :], message.niceness, tuple(message.processors))

@@ -1,10 +1,11 @@
 """One run, inside its warden, from its launch until its last background job is gone.
 
-Its thread answers the filter, and keeps the time.
+It trusts the daemon's launch. The command starts only once every wall stands, and each of its trapped calls
+waits here until it is judged. The run's end is reported once, after its deeds, and after what it left
+running has finished or been named. `timekeeper` ends it early, and `trailing` says how long to wait.
 """
 
 import os
-import resource
 import select
 import signal
 import stat
@@ -18,15 +19,17 @@ from msgspec import Struct
 
 from deedbox.api import EXIT_FAILED, EXIT_TIMEOUT
 from deedboxd.errors import Refusal
-from deedboxd.host.procfs import signal_all
+from deedboxd.host import resources
 from deedboxd.host.project_place import ProjectPlace
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.terms import Policy
-from deedboxd.protocol import Answer, Exited, Launch, Link, Released, Started
+from deedboxd.protocol import Answer, Cancel, Exited, Launch, Link, Released, Started
 from deedboxd.warden.dispatch import Watcher
 from deedboxd.warden.meter import Meter
 from deedboxd.warden.prestart import Prestart
+from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
+from deedboxd.warden.trailing import Trailing, describe
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.files import FileCalls
 from deedboxd.warden.tripwires.sweep import Sweep
@@ -45,9 +48,8 @@ from deedboxd.warden.walls.namespaces import Namespaces
 from deedboxd.warden.walls.roots import Layout
 from deedboxd.warden.walls.sandbox import Sandbox, Shape, close_all
 
-TICK_SECONDS = 0.1
-GRACE_SECONDS = 2
 MAX_RETURNED_BYTES = 1 << 16
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class Shared(Struct, frozen=True):
@@ -58,8 +60,6 @@ class Shared(Struct, frozen=True):
     prestart: Prestart
     gateway: Gateway
     made: Made
-    # The limit on open files as it was before the warden raised its own.
-    open_files: tuple[int, int]
 
 
 class Supervisor(threading.Thread):
@@ -72,20 +72,23 @@ class Supervisor(threading.Thread):
         self._launch, self._stdio, self._policy = launch, stdio, policy
         self._shared, self._done = shared, done
         self._recorder = Recorder(launch.run, launch.verdict, shared.link, may_ask=not launch.throwaway)
-        self._began = time.monotonic()
+        self._keeper = Timekeeper(shared.namespaces.proc, launch.timeout, self._recorder.withdraw_questions)
+        self._trailing = Trailing(shared.namespaces.proc, stdio, launch.alone)
         self._sandbox: Sandbox | None = None
         self._watcher: Watcher | None = None
         self._meter: Meter | None = None
         self._command = 0
         self._error = ""
-        self._limit: str | None = None
-        self._kill_at = float("inf")
+        self._notices: list[str] = []
+        self._reported = False
         # Those that came before the command had a process wait here.
         self._signals: deque[int] = deque(maxlen=signal.NSIG)
 
     # Called from the warden's other threads.
 
     def signal(self, number: int) -> None:
+        if self._sandbox and self._sandbox.waited and number in _ENDING_SIGNALS:
+            self._trailing.hurry()
         self._signals.append(number)
         self._deliver_signals()
 
@@ -100,9 +103,11 @@ class Supervisor(threading.Thread):
             if number not in (signal.SIGWINCH, signal.SIGSTOP, signal.SIGCONT):
                 self._recorder.withdraw_questions()
 
-    def cancel(self, limit: str | None) -> None:
-        self._limit = self._limit or limit
-        self._kill_at = 0
+    def cancel(self, order: Cancel) -> None:
+        if order.gently:
+            self._keeper.terminate()
+        else:
+            self._keeper.cancel(order.limit)
 
     def answer(self, answer: Answer) -> None:
         self._recorder.answer(answer)
@@ -125,16 +130,19 @@ class Supervisor(threading.Thread):
             close_all(self._stdio)
             shared.link.send(Exited(launch.run, Outcome(status=EXIT_FAILED), str(error)))
         else:
-            self._sandbox = sandbox = self._start(_shape(launch, files))
-            if listener := sandbox.listener():
+            self._sandbox = self._keeper.sandbox = sandbox = self._start(_shape(launch, files))
+            listener = sandbox.listener()
+            if listener:
                 self._serve(sandbox, listener)
             else:
                 self._report_exit(sandbox)
+        self._trailing.close()
+        self._keeper.close()
         shared.gateway.release(launch.run)
         self._recorder.close()
         if self._meter:  # now, since an ending warden waits only for runs that are not done
             self._meter.close()
-        shared.link.send(Released(launch.run))
+        shared.link.send(Released(launch.run, self._keeper.limit))
         self._done(launch.run)
         if self._sandbox:
             self._sandbox.close()
@@ -142,7 +150,8 @@ class Supervisor(threading.Thread):
     def _start(self, shape: Shape) -> Sandbox:
         launch, prestart = self._launch, self._shared.prestart
         self._is_usual = shape.layout.lasting and launch.own_shell and len(self._stdio) == 3
-        if self._is_usual and (sandbox := prestart.take(shape, launch.run, launch.argv, self._stdio)):
+        sandbox = prestart.take(shape, launch.run, launch.argv, self._stdio) if self._is_usual else None
+        if sandbox:
             close_all(self._stdio)
             return sandbox
         return Sandbox(shape, launch.run, launch.argv, self._stdio, self._shared.namespaces, prestart.roots)
@@ -155,31 +164,46 @@ class Supervisor(threading.Thread):
             poll.register(descriptor, select.POLLIN)
         if sandbox.held:
             self._set_up(sandbox, listener, sandbox.held)
-        reported, next_tick = False, time.monotonic() + TICK_SECONDS
+        next_tick = time.monotonic() + TICK_SECONDS
         while True:
             for descriptor, events in poll.poll(TICK_SECONDS * 1000):
                 if descriptor == daemon:
                     poll.unregister(daemon)
                     self._shared.namespaces.end()
-                    self._kill(sandbox)
+                    self._keeper.kill()
                 elif descriptor == sandbox.ended:
                     os.eventfd_read(descriptor)
-                elif events & select.POLLIN and self._place.has_moved():
-                    # No call can be judged any more, so none is answered.
-                    self._error = self._place.complaint + ". The run was ended"
-                    self._kill(sandbox)
                 elif events & select.POLLIN:
-                    if call := listener.receive():
-                        self._watcher.handle(call) if self._watcher else self._set_up(sandbox, listener, call)
+                    self._answer_next(sandbox, listener)
                 else:  # no process has the filter any more
-                    self._sweep.check() if reported else self._report_exit(sandbox)
+                    self._sweep.check() if self._reported else self._report_exit(sandbox)
                     return
-            if sandbox.waited and not reported:
-                reported = True
+            if sandbox.waited and not self._reported and self._is_over():
                 self._report_exit(sandbox)
-            if (now := time.monotonic()) >= next_tick:
+            now = time.monotonic()
+            if now >= next_tick:
                 next_tick = now + TICK_SECONDS
                 self._tick(sandbox, listener, now)
+
+    def _answer_next(self, sandbox: Sandbox, listener: Listener) -> None:
+        if self._place.has_moved():
+            # No call can be judged any more, so none is answered.
+            self._error = self._place.complaint + ". The run was ended"
+            self._keeper.kill()
+            return
+        call = listener.receive()
+        if call and self._watcher:
+            self._trailing.is_calling = True
+            self._watcher.handle(call)
+            self._trailing.is_calling = False
+        elif call:
+            self._set_up(sandbox, listener, call)
+
+    def _is_over(self) -> bool:
+        """Whether a run whose command has returned is reported now, though it may have processes left."""
+        if not self._watcher or self._keeper.limit or self._keeper.is_due:
+            return True
+        return self._trailing.left is not None and not self._launch.alone
 
     def _set_up(self, sandbox: Sandbox, listener: Listener, call: Call) -> None:
         try:
@@ -196,10 +220,12 @@ class Supervisor(threading.Thread):
 
     def _enter(self, listener: Listener, view: View, pid: int) -> Watcher:
         launch, shared = self._launch, self._shared
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, shared.open_files)
+        self._notices += resources.give(pid, launch.resources)
         cgroup = launch.cgroup and f"{launch.cgroup}/run-{launch.run}"
         limits = self._policy.terms.profile.limits
         self._meter = Meter(limits, shared.namespaces, view.identity, pid, cgroup)
+        if self._meter.has_limits:
+            self._keeper.watch(self._meter)
         self._command = pid
         self._deliver_signals()
         scene = Scene(launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage())
@@ -212,55 +238,45 @@ class Supervisor(threading.Thread):
         self._recorder.flush()  # so that the first deed is stored while the command starts, and not after it
 
     def _tick(self, sandbox: Sandbox, listener: Listener, now: float) -> None:
-        timeout = self._launch.timeout
-        if timeout and now - self._began > timeout and not sandbox.waited and not self._limit:
-            self._limit, self._kill_at = "timeout", min(self._kill_at, now + GRACE_SECONDS)
-            self._signal_all(sandbox, signal.SIGTERM)
-            self._recorder.withdraw_questions()
-        if self._meter and (limit := self._meter.check(now)):
-            self.cancel(limit)
-        if now >= self._kill_at:
-            self._kill(sandbox)
+        if self._meter and not self._meter.has_limits:
+            self._meter.check(now)  # only for the result's figures
+        if sandbox.waited and sandbox.view and not self._reported:
+            self._trailing.begin(sandbox.view.identity, self._keeper.deadline, self._after_trailing)
         self._sweep.check()
         self._recorder.withdraw_questions(listener.is_waiting)
         self._recorder.flush()
 
-    def _signal_all(self, sandbox: Sandbox, number: int) -> int:
-        view = sandbox.view
-        return signal_all(self._shared.namespaces.proc, view.identity, number) if view else 0
-
-    def _kill(self, sandbox: Sandbox) -> None:
-        self._kill_at = 0
-        if sandbox.monitor and not sandbox.view and not sandbox.waited:
-            with suppress(ProcessLookupError):
-                os.kill(sandbox.monitor, signal.SIGKILL)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while self._signal_all(sandbox, signal.SIGKILL) and time.monotonic() < deadline:
-            time.sleep(0.001)
+    def _after_trailing(self) -> None:
+        """Called on the trailing thread. In a named session, what is left goes on."""
+        if self._launch.alone and not self._keeper.is_due:
+            if self._trailing.left:
+                self._notices.append(describe(self._trailing.left))
+            self._keeper.terminate()
 
     def _report_exit(self, sandbox: Sandbox) -> None:
         launch, meter, error = self._launch, self._meter, self._error or sandbox.error
         status, usage = sandbox.waited or (EXIT_FAILED, None)
-        if meter:
-            found = meter.finish(failed=status != 0)
-            self._limit = self._limit or found
-        if launch.alone or self._limit not in (None, "tmp") or not self._kill_at:
-            self._kill(sandbox)
-        if self._limit == "timeout":
+        self._reported = True
+        self._trailing.close()
+        found = meter.finish(failed=status != 0) if meter else None
+        limit = self._keeper.limit or found
+        if launch.alone or limit not in (None, "tmp") or self._keeper.is_due:
+            self._keeper.kill()
+        if limit == "timeout":
             status = EXIT_TIMEOUT
-        elif self._limit not in (None, "tmp"):
+        elif limit not in (None, "tmp"):
             status = 128 + signal.SIGKILL
         elif not self._watcher:
             status, error = EXIT_FAILED, error or "bubblewrap could not start the sandbox"
-        elif status == 1 and (unstarted := self._watcher.execs.unstarted):
-            status = unstarted
+        elif status == 1 and self._watcher.execs.unstarted:
+            status = self._watcher.execs.unstarted
         self._shared.gateway.flush(launch.run)
-        self._sweep.conclude(lambda: not self._signal_all(sandbox, 0))
+        self._sweep.conclude(lambda: not self._keeper.signal_all(0))
         self._recorder.flush()
         outcome = Outcome(
             status=status,
-            limit=self._limit,
-            seconds=time.monotonic() - self._began,
+            limit=limit,
+            seconds=time.monotonic() - self._keeper.began,
             cpu_seconds=max(
                 usage.ru_utime + usage.ru_stime if usage else 0, meter.cpu_seconds if meter else 0
             ),
@@ -269,7 +285,10 @@ class Supervisor(threading.Thread):
         )
         changes = self._cover.changes() if self._cover else []
         returned = self._take_returned_file(sandbox.view)
-        self._shared.link.send(Exited(launch.run, outcome, error, returned, changes, not sandbox.view))
+        no_sandbox = not sandbox.view
+        self._shared.link.send(
+            Exited(launch.run, outcome, error, returned, changes, no_sandbox, self._notices)
+        )
         if self._is_usual and self._watcher:
             self._shared.prestart.prepare(sandbox.shape, launch.argv[0])
 

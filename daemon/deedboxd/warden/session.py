@@ -6,7 +6,6 @@ itself, so does every process of the session, so no run is ever left unwatched.
 
 import logging
 import os
-import resource
 import signal
 import socket
 import threading
@@ -39,12 +38,10 @@ def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
     def find_actor(socket_inode: int) -> Actor | None:
         return next(filter(None, (run.holder_of(socket_inode) for run in list(runs.values()))), None)
 
-    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files[1], open_files[1]))
     try:
         namespaces = Namespaces(scratch)
         gateway = Gateway(namespaces.inside, find_actor)
-        shared = Shared(link, namespaces, Prestart(namespaces), gateway, Made(), open_files)
+        shared = Shared(link, namespaces, Prestart(namespaces), gateway, Made())
     except (OSError, Refusal) as error:
         link.send(Ready(os.getpid(), error=f"cannot set up a session: {error}"))
         return
@@ -61,8 +58,8 @@ def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
                 runs[launch.run].start()
             case Signal(name, number), _ if run := runs.get(name):
                 run.signal(number)
-            case Cancel(name, limit), _ if run := runs.get(name):
-                run.cancel(limit)
+            case Cancel() as order, _ if run := runs.get(order.run):
+                run.cancel(order)
             case Answer() as answer, _ if run := runs.get(answer.run):
                 run.answer(answer)
             case None, _:

@@ -78,6 +78,7 @@ class Start(_message.Message):
     SHOWN_TEXT_FIELD_NUMBER: _builtins.int
     RETURN_FILE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     text: _builtins.bytes
     """Text for bash -c. It is used when argv is empty."""
@@ -108,6 +109,10 @@ class Start(_message.Message):
         """Set when the caller has a terminal."""
 
     @_builtins.property
+    def resources(self) -> Global___Resources:
+        """Unset gives the run what the daemon was started with. A remote caller cannot set it."""
+
+    @_builtins.property
     def step(self) -> _ci_pb2.Step:
         """Makes the run a step of a CI job."""
 
@@ -127,17 +132,55 @@ class Start(_message.Message):
         shown_text: _builtins.bytes = ...,
         return_file: _builtins.bytes = ...,
         dry_run: _builtins.bool = ...,
+        resources: Global___Resources | None = ...,
         step: _ci_pb2.Step | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "context", b"context", "step", b"step", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "context", b"context", "resources", b"resources", "step", b"step", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "argv", b"argv", "client_version", b"client_version", "context", b"context", "dry_run", b"dry_run", "merge_output", b"merge_output", "mode", b"mode", "return_file", b"return_file", "session", b"session", "shown_text", b"shown_text", "step", b"step", "terminal", b"terminal", "text", b"text", "timeout_seconds", b"timeout_seconds", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "argv", b"argv", "client_version", b"client_version", "context", b"context", "dry_run", b"dry_run", "merge_output", b"merge_output", "mode", b"mode", "resources", b"resources", "return_file", b"return_file", "session", b"session", "shown_text", b"shown_text", "step", b"step", "terminal", b"terminal", "text", b"text", "timeout_seconds", b"timeout_seconds", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__umask) -> _WhichOneofReturnType__umask | None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class Resources(_message.Message):
+    """What a run inherits from its caller, as far as the daemon has it to give."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOFT_LIMITS_FIELD_NUMBER: _builtins.int
+    HARD_LIMITS_FIELD_NUMBER: _builtins.int
+    NICENESS_FIELD_NUMBER: _builtins.int
+    PROCESSORS_FIELD_NUMBER: _builtins.int
+    niceness: _builtins.int
+    @_builtins.property
+    def soft_limits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """One of each for every limit of setrlimit(2), in the order of the kernel's numbers. Unlimited is 2^64 - 1."""
+
+    @_builtins.property
+    def hard_limits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def processors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The processors that it may use. Empty takes the daemon's."""
+
+    def __init__(
+        self,
+        *,
+        soft_limits: _abc.Iterable[_builtins.int] | None = ...,
+        hard_limits: _abc.Iterable[_builtins.int] | None = ...,
+        niceness: _builtins.int = ...,
+        processors: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hard_limits", b"hard_limits", "niceness", b"niceness", "processors", b"processors", "soft_limits", b"soft_limits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resources: _TypeAlias = Resources  # noqa: Y015
 
 @_typing.final
 class Terminal(_message.Message):
@@ -464,12 +507,19 @@ Global___EndSessionRequest: _TypeAlias = EndSessionRequest  # noqa: Y015
 class EndSessionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    ENDED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ended(self) -> _containers.RepeatedCompositeFieldContainer[Global___Process]:
+        """The processes that the session still had. A remote caller is not told them."""
+
     def __init__(
         self,
+        *,
+        ended: _abc.Iterable[Global___Process] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -527,16 +577,20 @@ class StopRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ONLY_IF_IDLE_FIELD_NUMBER: _builtins.int
+    ONLY_IF_UNUSED_FIELD_NUMBER: _builtins.int
     only_if_idle: _builtins.bool
     """Stop only if no run or background job would be lost."""
+    only_if_unused: _builtins.bool
+    """Stop only if no session is open."""
     def __init__(
         self,
         *,
         only_if_idle: _builtins.bool = ...,
+        only_if_unused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["only_if_idle", b"only_if_idle"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["only_if_idle", b"only_if_idle", "only_if_unused", b"only_if_unused"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,8 +65,10 @@ class Runs(runs_pb2_grpc.RunsServicer):
     def EndSession(
         self, request: runs_pb2.EndSessionRequest, context: grpc.ServicerContext
     ) -> runs_pb2.EndSessionResponse:
+        named = [session for session in self._daemon.sessions.all() if session.name == request.name]
+        ended = [process for session in named for process in list_processes(session.warden)]
         self._daemon.sessions.end(request.name)
-        return runs_pb2.EndSessionResponse()
+        return runs_pb2.EndSessionResponse(ended=ended)
 
     def Status(
         self, request: runs_pb2.StatusRequest, context: grpc.ServicerContext
@@ -82,6 +84,8 @@ class Runs(runs_pb2_grpc.RunsServicer):
         )
 
     def Stop(self, request: runs_pb2.StopRequest, context: grpc.ServicerContext) -> runs_pb2.StopResponse:
-        if not request.only_if_idle or not any(session.runs for session in self._daemon.sessions.all()):
+        sessions = self._daemon.sessions.all()
+        is_busy = any(session.runs for session in sessions)
+        if not (request.only_if_idle and is_busy) and not (request.only_if_unused and sessions):
             self._daemon.stopping.set()
         return runs_pb2.StopResponse(stopping=self._daemon.stopping.is_set())
