@@ -1,5 +1,6 @@
 import fcntl
 import os
+import platform
 import pty
 import random
 import select
@@ -267,3 +268,10 @@ def test_a_filter_finishes_on_a_terminal_and_ctrl_c_ends_the_wait_for_it(box):
     terminal.type("\x03")
     terminal.expect("left running")
     assert terminal.process.wait() == 4
+
+
+def test_the_tests_commands_get_the_same_python_and_git_inside_and_outside(box):
+    """Were their folder out of a run's sight, the system's would quietly be tested instead."""
+    text = "command -v python git; python --version; git --version"
+    assert box.run(text).stdout == box.host(text)
+    assert box.host("python --version") == f"Python {platform.python_version()}\n"
