@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 from box import wait_for
@@ -26,3 +27,28 @@ def test_callers_that_begin_one_session_at_once_share_it(tmp_path):
         assert len(sessions.all()) == 2
     finally:
         sessions.close()
+
+
+def test_the_agents_session_that_was_idle_longest_makes_room(tmp_path, monkeypatch):
+    monkeypatch.setattr("deedboxd.runs.sessions.MAX_SESSIONS", 3)
+    sessions, project = Sessions(str(tmp_path), Approvals()), Project(str(tmp_path))
+    try:
+        for name in ("script", "monday", "tuesday"):
+            sessions.open(name, project).is_agents = name != "script"
+        sessions.open("wednesday", project)
+        assert [session.name for session in sessions.all()] == ["script", "tuesday", "wednesday"]
+    finally:
+        sessions.close()
+
+
+def test_a_session_ends_with_its_conversation_once_nothing_runs_in_it(box):
+    def names():
+        return box.cli("session", "list").stdout
+
+    for name, text in (("idle", "true"), ("busy", "until [ -e stop ]; do sleep .1; done &>/dev/null &")):
+        box.run(text, "--agent", "claude", "--session", "claude-" + name)
+        event = {"hook_event_name": "SessionEnd", "session_id": name, "cwd": str(box.project)}
+        assert box.cli("hook", "claude", input=json.dumps(event)).stdout == "{}\n"
+    assert "claude-busy" in names() and "claude-idle" not in names()
+    box.write("stop", "")
+    wait_for(lambda: "claude-busy" not in names())

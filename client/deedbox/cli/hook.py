@@ -36,7 +36,8 @@ _FLAGS = ("--event", "--auto-approve", "--deny-tool", "--allow-tool")
 _EXIT_BLOCK = 2
 _ANCESTORS = 6
 _INFORMING = {
-    "sessionstart", "notification", "posttooluse", "posttoolusefailure", "aftertool", "preinvocation",
+    "sessionstart", "sessionend", "notification", "posttooluse", "posttoolusefailure", "aftertool",
+    "preinvocation",
 }  # fmt: skip
 
 

@@ -43,6 +43,9 @@ class Session:
         self.runs: dict[str, Tracked] = {}
         self.last_used = time.monotonic()
         self.ending = ""
+        self.is_agents = False
+        # Set once its conversation is over, so that it ends with its last process.
+        self._is_left = False
         # The last word on withheld variables, which a session's runs do not repeat.
         self.told_withheld = ""
         # What befell its background jobs, which its next run tells of.
@@ -58,6 +61,7 @@ class Session:
                 tracked.release(self.ending)
                 return
             self.runs[launch.run] = tracked
+            self.is_agents, self._is_left = bool(tracked.record.agent), False
             while self._untold:
                 tracked.tell(self._untold.popleft())
             known, self._terms = self._terms is launch.terms, launch.terms
@@ -66,6 +70,12 @@ class Session:
     def end(self, why: str) -> None:
         self.ending = self.ending or why
         self.link.hang_up()
+
+    def leave(self) -> None:
+        """Its conversation is over. A server that it started goes on, and the session with it."""
+        self._is_left = True
+        if not self.runs:
+            self.end("its conversation ended")
 
     def wait(self) -> None:
         self._reader.join(_ENDING_SECONDS)
@@ -106,6 +116,8 @@ class Session:
                     self._untold.append(f"the background jobs of `{command}` were ended at limits.{limit}")
                 self.last_used = time.monotonic()
                 self.runs.pop(run).release("the run was lost")
+                if self._is_left:
+                    self.leave()
             case protocol.Question(run):
                 self._approvals.ask(self, self.runs[run], message)
             case protocol.Withdrawn(run, question):
@@ -172,7 +184,11 @@ class Sessions:
             return self._sessions[name]
         self._sessions = {key: s for key, s in self._sessions.items() if s.runs or not s.ending}
         if len(self.all()) >= MAX_SESSIONS:
-            raise Refusal(f"{MAX_SESSIONS} sessions are open, which is the limit. {_MAKE_ROOM}")
+            # Many agents never say that a conversation is over. Whoever names a session can end it.
+            idle = [session for session in self.all() if session.is_agents and not session.runs]
+            if not idle:
+                raise Refusal(f"{MAX_SESSIONS} sessions are open, which is the limit. {_MAKE_ROOM}")
+            min(idle, key=lambda session: session.last_used).end("it was idle, and another needed its place")
         return None
 
     def end(self, name: str) -> None:
@@ -182,6 +198,10 @@ class Sessions:
         wind_down([session])
         session.end("the session was ended")
         session.wait()
+
+    def leave(self, name: str) -> None:
+        if session := self._sessions.get(name):
+            session.leave()
 
     def close(self) -> None:
         with self._lock:

@@ -24,6 +24,7 @@ class Claude(Agent):
         "Notification": "notification",
         "PostToolUse": "after",
         "PostToolUseFailure": "after",
+        "SessionEnd": "end",
     }
     tools = {
         "Bash": Tool("shell", ("command",)),

@@ -10,7 +10,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 # `before` can rewrite a tool call. `launch` comes after any rewrite, and can only refuse.
-Stage = Literal["start", "before", "launch", "permission", "notification", "after"]
+Stage = Literal["start", "before", "launch", "permission", "notification", "after", "end"]
 Use = Literal["shell", "other shell", "read", "search", "write", "delete", "patch", "fetch"]
 # `once` approves each prompt for a sandboxed command. `session` also has the agent remember it.
 AutoApprove = Literal["", "once", "session"]

@@ -119,6 +119,9 @@ class _Hook:
 
     def answer(self) -> Answer:
         event, tool = self.event, self.tool
+        if event.stage == "end":
+            self.daemon.sessions.leave(self.session)
+            return Answer()
         if event.stage == "after":
             return self._conclude_request() or self._after()
         self.unheard.follow(self.session)
