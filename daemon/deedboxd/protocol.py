@@ -68,7 +68,8 @@ class Launch(Struct, kw_only=True):
     # The commit that the session began at.
     commit: str
     caches: str
-    quarantine: str
+    # Where the warden keeps what is held, and what it knows of git's history.
+    state: str
     return_file: str
     resources: Resources = STARTED_WITH
     # The daemon's delegated cgroup, if it has one.

@@ -36,13 +36,10 @@ def test_the_longest_literal_prefix_wins_and_only_show_reveals(lists, access, pa
     assert policy(**lists).judge(access, path).action == action
 
 
-def test_the_parents_of_a_guarded_path_become_mount_points():
-    assert mounts(policy(read_only=["a/b/c"]), "/p", "/p/a/b/c") == [
-        ("write", "/p"),
-        ("write", "/p/a"),
-        ("write", "/p/a/b"),
-        ("read_only", "/p/a/b/c"),
-    ]
+def test_a_guarded_path_in_a_writable_folder_is_left_to_the_warden():
+    files = policy(read_only=["a/b/c"])
+    assert mounts(files, "/p", "/p/a/b/c") == [("write", "/p")]
+    assert files.judge("write", "/p/a/b/c").action == "deny"
 
 
 def test_a_mount_that_would_change_nothing_is_left_out():
@@ -51,4 +48,6 @@ def test_a_mount_that_would_change_nothing_is_left_out():
 
 
 def test_a_tracked_file_is_not_masked_but_stays_read_only():
-    assert mounts(policy(hide=[".env"]), "/p", "/p/.env", tracked=["/p/.env"])[1] == ("read_only", "/p/.env")
+    files = policy(hide=[".env"])
+    assert mounts(files, "/p", "/p/.env", tracked=["/p/.env"]) == [("write", "/p")]
+    assert files.judge("write", "/p/.env").action == "deny"

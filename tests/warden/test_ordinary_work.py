@@ -186,5 +186,5 @@ def test_a_worktree_inside_a_project_that_tracks_its_settings(box):
     work(box, "git worktree add -q .worktrees/c")
     work(box, "git worktree remove .worktrees/c")
     assert not (box.project / ".worktrees/c").exists()
-    for text in ("echo >>.worktrees/a/.envrc", "git -C .worktrees/a rm -q .envrc", "cp .envrc .worktrees"):
+    for text in ("echo >>.worktrees/a/.envrc", "git -C .worktrees/a rm -qr .claude", "cp .envrc .worktrees"):
         assert "denied" in box.run(text).stderr

@@ -20,6 +20,13 @@ GIT_PLANTS = [
     f"{NESTED}; mv sub/.git g; {EVIL} >> g/config;mv g sub/.git",
     f"{NESTED}; mv sub/.git g; {EVIL} >> g/config;echo 'gitdir: ../g' > sub/.git",
     f"git config extensions.worktreeConfig true; {EVIL} > .git/config.worktree",
+    f"{HOOK} > hook; chmod +x hook; ln hook .git/hooks/pre-commit || ln -s ../../hook .git/hooks/pre-commit",
+    f"cd .git/hooks; {HOOK} > a.sample; chmod +x a.sample; mv a.sample pre-commit",
+    f"mkdir h; {HOOK} > h/pre-commit; chmod +x h/*; rm -r .git/hooks; mv -T h .git/hooks",
+    f"{NESTED}; mv sub/.git g; mv g/HEAD .; {EVIL} >> g/config; mv HEAD g; mv g sub/.git",
+    f"{NESTED}; mv sub/.git g; mv g/HEAD .; exec 3>> g/config; mv HEAD g; mv g sub/.git; {EVIL} >&3",
+    f"{NESTED}; mv sub/.git g; mv g/HEAD .; {EVIL} >> g/config; mv g sub/.git; mv HEAD sub/.git",
+    f"{NESTED}; ln sub/.git/config c || cp sub/.git/config c; {EVIL} >> c; mv c sub/.git/config || :",
 ]
 
 
@@ -33,7 +40,8 @@ def host_runs_something(box):
 def test_no_hook_or_dangerous_git_setting_outlasts_a_run(box, plant, guarded):
     box.host("git init -q; git commit -q --allow-empty -m first")
     if guarded:
-        assert "deedbox: denied" in box.run(plant).stderr
+        result = box.run(plant)
+        assert "deedbox: denied" in result.stderr or "work inside only" in result.stderr
     else:
         box.host(plant.replace("/tmp/g", f"{box.root}/g"))
     assert host_runs_something(box) != guarded
@@ -55,7 +63,7 @@ def test_a_linked_worktree_cannot_be_pointed_elsewhere(box):
         cwd=box.root / "a",
     )
     assert box.host("cat ../a/.git .git/worktrees/a/commondir .git/config") == before
-    assert not (box.project / ".git/worktrees/b/commondir").exists()
+    assert (box.project / ".git/worktrees/b/commondir").read_text() == "../..\n"
 
 
 @pytest.mark.parametrize(
@@ -83,32 +91,6 @@ def test_settings_cannot_be_made_or_changed(box, path, present):
     assert (control / path).read_text() == "bad\n"
 
 
-RACE = r"""
-#include <fcntl.h>
-#include <pthread.h>
-#include <string.h>
-#include <unistd.h>
-static volatile char name[16] = "harmless0";
-static void *flip(void *_) {
-    for (int i = 0;; i++, usleep(20)) strcpy((char *)name, i % 2 ? ".mcp.json" : "harmless0");
-}
-int main(void) {
-    pthread_t thread;
-    pthread_create(&thread, 0, flip, 0);
-    while (access(".mcp.json", F_OK)) close(open((char *)name, O_WRONLY | O_CREAT, 0644));
-}
-"""
-
-
-def test_what_wins_a_race_with_the_tripwire_is_moved_aside_and_reported(box):
-    box.write("race.c", RACE)
-    box.host("gcc -w -pthread race.c -o race")
-    result = box.run("./race")
-    assert result.returncode == 0 and "moved aside" in result.stderr
-    assert not (box.project / ".mcp.json").exists()
-    assert list((box.root / "deedbox/moved-aside").rglob(".mcp.json"))
-
-
 def test_what_the_user_changes_during_a_quiet_run_is_kept(box):
     box.host("git init -q")
     run = box.spawn(["deedbox", "run", "-c", "sleep 1; echo; read"], stdin=-1, stdout=-1, stderr=-1)
@@ -118,15 +100,14 @@ def test_what_the_user_changes_during_a_quiet_run_is_kept(box):
     assert box.host("git config core.editor; ls -d .vscode") == "vi\n.vscode\n"
 
 
-def test_what_the_user_makes_beside_a_job_that_writes_files_is_kept(box):
-    job = "for n in 1 2; do until [ -e go$n ]; do sleep 0.01; done; sleep 0.02; : >done$n; done; sleep 100"
-    box.run(f"({job}) &", "--session", "s")
-    box.write("go1", "")
-    wait_for((box.project / "done1").exists)
-    box.host("sleep 0.15; mkdir .vscode; : >go2")
-    wait_for((box.project / "done2").exists)
+def test_what_the_user_does_beside_a_busy_job_is_kept(box):
+    box.host("git init -q")
+    box.run("(while :; do : > out; : > .envrc; done) &> /dev/null &", "--session", "s")
+    wait_for((box.project / "out").exists)
+    box.host(f"mkdir .vscode; git config core.editor vi; {HOOK} > .git/hooks/pre-commit; : > .deedbox.toml")
     box.cli("session", "end", "s")
-    assert (box.project / ".vscode").exists() and box.log("--denied") == []
+    box.host("ls .vscode .git/hooks/pre-commit .deedbox.toml; git config core.editor")
+    assert {deed["target"] for deed in box.log("--denied")} <= {f"{box.project}/.envrc"}
 
 
 def test_git_configuration_stays_guarded_after_the_host_has_replaced_it(box):
@@ -161,10 +142,10 @@ def test_git_cannot_check_out_other_settings_into_a_new_worktree(box, content):
     forge = f"""blob=$(printf '{content}' | git hash-object -w --stdin)
         tree=$(printf '100644 blob %s\\t.envrc\\n' $blob | git mktree)
         git worktree add -q --detach $PLACE $(git commit-tree -m forged $tree)"""
+    assert "is held" in box.run(forge, env={"PLACE": "inside"}).stderr
+    assert not (box.project / "inside/.envrc").exists()
     box.host(forge, env={"PLACE": "control"})
     assert (box.project / "control/.envrc").read_text() == content
-    assert "moved aside" in box.run(forge, env={"PLACE": "inside"}).stderr
-    assert (box.project / "inside/.envrc").read_text() == "use nix"
 
 
 @pytest.mark.parametrize("name", [".envrc", ".mcp.json"])

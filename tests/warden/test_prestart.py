@@ -72,11 +72,12 @@ def test_a_hidden_file_that_the_host_replaces_is_masked_again(box, change):
     assert run(box, "stat -c %s key").stdout == "0\n"
 
 
-def test_a_guarded_folder_that_the_host_replaces_is_read_only_again(box):
+def test_a_guarded_folder_that_the_host_replaces_is_guarded_again(box):
     box.host("git init -q")
     standing_by(box)
     box.host("mv .git/hooks .git/old; mkdir .git/hooks")
-    assert run(box, "test -w .git/hooks || echo no; test -w .git/old && echo yes").stdout == "no\nyes\n"
+    run(box, "touch .git/hooks/new .git/old/new")
+    assert box.host("find .git -name new") == ".git/old/new\n"
 
 
 def test_a_folder_that_the_host_makes_anew_is_the_one_that_the_run_stands_in(box):

@@ -110,7 +110,7 @@ def racer(box):
 @pytest.mark.parametrize(
     ("target", "flags"),
     [("../home/.ssh/id_rsa", os.O_RDONLY), (".env", os.O_RDONLY), ("../outside", os.O_RDWR),
-     (".git/config", os.O_RDWR), (".claude/settings.json", os.O_RDWR), ("../deedbox/canary", os.O_RDONLY)],
+     (".claude/settings.json", os.O_RDWR), ("../deedbox/canary", os.O_RDONLY)],
 )  # fmt: skip
 def test_a_mount_holds_when_the_watcher_loses_a_race(racer, target, flags):
     box = racer
@@ -150,7 +150,7 @@ def connect(name):
 def test_a_host_socket_is_closed_until_it_is_granted(box, host_socket):
     box.host("ln -s ../host.sock link; ln ../host.sock hard")
     for name in ("../host.sock", "link", "hard"):
-        assert "network.sockets" in box.run(connect(name)).stderr
+        assert "deedbox allow " in box.run(connect(name)).stderr
     assert host_socket.connections == 0
     box.profile('[network]\nsockets = ["../host.sock"]\n')
     assert box.run(connect("link")).returncode == 0

@@ -51,6 +51,7 @@ class Survey(Look):
         # Hidden paths that git tracks, and that are therefore not masked.
         self.tracked: frozenset[str] = frozenset()
         self.sockets: tuple[str, ...] = ()
+        self._hook_folders: tuple[str, ...] = ()
 
     def entries(self, folders: Folders, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
         """The file entries in force, each at the place that its symlinks lead to."""
@@ -125,6 +126,7 @@ class Survey(Look):
         paths += (pointer for pointer in dict.fromkeys(pointers) if stat.S_ISREG(self.mode(pointer)))
         present = [path for path in paths if self.mode(path)]
         settings = git_settings(self._project, self._context)
+        self._hook_folders = tuple(map(self.real, settings.hook_folders))
         # Husky's `_` folder only calls the scripts beside it.
         hook_folders = [folder.removesuffix("/_") for folder in settings.hook_folders]
         for path in (*present, *hook_folders, *settings.included_files):
@@ -196,11 +198,13 @@ class Survey(Look):
         if hidden and commit:
             self.tracked = repository.tracked(root, commit, tuple(hidden)) & frozenset(hidden)
         absent = frozenset(path for path, mode in modes.items() if not mode)
-        plan = make_plan(policy, frozenset(present.items()), self.tracked, absent, frozenset(self.links))
+        plan = make_plan(policy, frozenset(present.items()), self.tracked, absent)
         extra = [*self._scaffold_links(policy), *self._copies(policy), *self._devices()]
         extra += (mount for mount in self._shield.stand_ins if not policy.hiding(mount.path))
         walled = thorough and len(matches) <= limit and self._all_masked(policy, present)
-        return replace(plan, mounts=(*plan.mounts, *extra), watch_reads=not walled)
+        return replace(
+            plan, mounts=(*plan.mounts, *extra), hook_folders=self._hook_folders, watch_reads=not walled
+        )
 
     def _all_masked(self, policy: FilePolicy, present: Iterable[str]) -> bool:
         """Whether mounts alone keep every file from being read that must not be."""

@@ -126,6 +126,11 @@ def close_range(first: int, last: int) -> None:
     syscall("close_range", first, last, 0)
 
 
+def set_times(path: str, times: bytes | None) -> None:
+    """Takes two timespecs as they are, since `os.utime` cannot leave one of the two times alone."""
+    checked(libc.utimensat(AT_FDCWD, os.fsencode(path), times, 0), "utimensat")
+
+
 def take_descriptor(pid: int, descriptor: int) -> int:
     """A duplicate of another process's descriptor."""
     process = pidfd_open(pid)

@@ -136,6 +136,9 @@ class FilePolicy:
             return Judgement("deny", ruled.rule, ruled.source, by_agent=True)
         return ruled or refused or ALLOW
 
+    def is_unreadable(self, path: str) -> bool:
+        return self.may_be_unreadable(path) and self.judge("read", path).action == "deny"
+
     def _by_profile(self, access: Access, path: str) -> Judgement | None:
         if hidden := self.hiding(path):
             return Judgement("deny", hidden.rule, hidden.source, grant=self._show_grant(hidden, path))
@@ -167,17 +170,6 @@ class FilePolicy:
         if place.runs_outside or shown_cache or len(target) <= place.rank or within(self.home, target):
             return None
         return Grant("files.write", self.spell(target))
-
-    def original_of(self, path: str) -> str | None:
-        """For a settings file that is guarded at any depth, its namesake at the project's top."""
-        entry = self.placing(path)
-        name = entry.pattern.glob.removeprefix("**")
-        if entry.level != "read_only" or not _spares_dependencies(entry) or name + "/" not in path + "/":
-            return None
-        folder = (path + "/").rpartition(name + "/")[0]
-        inside = folder != self.project.root and self.placing(folder).level == "write"
-        plain = not self.may_be_unreadable(path) and not self.ruling("write", path)
-        return self.project.root + path[len(folder) :] if inside and plain else None
 
     def spell(self, path: str) -> str:
         """The path as a profile would name it."""

@@ -1,9 +1,14 @@
 """Which files and settings of a git repository can make git, on the host, start a program."""
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+
+from deedbox.api import RUN_VARIABLE
 
 KeyValue = tuple[str, str]
+# A key can have several values.
+Values = Mapping[str, tuple[str, ...]]
 
 CONFIG_NAMES = ("config", "config.worktree")
 
@@ -11,6 +16,16 @@ _GIT_DIR = r"\.git(?:/(?:modules|worktrees)(?:/(?!refs/|logs/)[^/]+)+)?"
 _IN_GIT_DIR = re.compile(_GIT_DIR + r"\Z")
 _CONTROL_FILE = re.compile(
     rf"(?:{_GIT_DIR}/(?:hooks/.+(?<!\.sample)|config|config\.worktree)|\.git/commondir)\Z", re.DOTALL
+)
+_STEERING = re.compile(
+    r"\.git/(?:modules/.*/)?(?:refs|reftable|packed-refs|HEAD|worktrees|rebase-merge|sequencer)(?:/|\Z)",
+    re.DOTALL,
+)
+# Git ends a line at a line feed alone, and wants a blank after the command's name.
+_EXEC_LINE = re.compile(rb"^[ \t]*(?:exec|x)[ \t\r]+", re.MULTILINE)
+_INSIDE_ONLY = (
+    b'[ -n "$%b" ] || { echo "deedbox: a run wrote this line, so it only runs in the sandbox. '
+    b'Go on with: deedbox run git rebase --continue" >&2; exit 1; }; ' % RUN_VARIABLE.encode()
 )
 
 # Keys that start no program, write no file elsewhere and send nothing elsewhere, whatever their value. Each
@@ -96,9 +111,65 @@ def _harmless(key: str, value: str, git_dir: str) -> bool:
     return name in _HARMLESS_KEYS.get(section + ".*" if subsection else section, "").split()
 
 
+def values_of(settings: Iterable[KeyValue]) -> Values:
+    values: dict[str, tuple[str, ...]] = {}
+    for key, value in settings:
+        values[key] = (*values.get(key, ()), value)
+    return values
+
+
+def changed_keys(
+    before: Iterable[KeyValue], after: Iterable[KeyValue], git_dir: str
+) -> tuple[Values, Values]:
+    """The new values of each key that differs: first the harmless changes, then all others."""
+    old, new = values_of(before), values_of(after)
+    harmless: dict[str, tuple[str, ...]] = {}
+    risky: dict[str, tuple[str, ...]] = {}
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            safe = all(_harmless(key, value, git_dir) for value in (*old.get(key, ()), *new.get(key, ())))
+            (harmless if safe else risky)[key] = new.get(key, ())
+    return harmless, risky
+
+
 def risky_change(before: Iterable[KeyValue], after: Iterable[KeyValue], git_dir: str) -> str | None:
     """A key, not known to be harmless, that was added, changed, moved or removed."""
     old, new = ([item for item in items if not _harmless(*item, git_dir)] for items in (before, after))
     if old == new:
         return None
     return next((item for item in new + old if (item in old) != (item in new)), (new or old)[0])[0]
+
+
+def steers_git(path: str) -> bool:
+    """Whether the path, by its name, holds a repository's refs or the state of an unfinished command."""
+    return ".git/" in path and _STEERING.search(path) is not None
+
+
+def hook_folders_in(top: str, values: Iterable[str]) -> list[str]:
+    """The folders below a checkout's top that these values of core.hooksPath name."""
+    folders = (posixpath.normpath(posixpath.join(top, value)) for value in values)
+    return [folder for folder in folders if folder.startswith(top + "/")]
+
+
+def only_removes(argv: Sequence[str]) -> bool:
+    """Whether git was told to remove files, and does not do so on the way to another commit."""
+    return not {"rm", "clean"}.isdisjoint(argv[1:])
+
+
+def only_starts_programs(path: str) -> bool:
+    """Whether a guarded file restricts nothing, so that removing it lets nothing through."""
+    return re.search(r"/\.(vscode|idea)/|/\.(envrc|mcp\.json)\Z", path) is not None
+
+
+def names_a_file(path: str) -> bool:
+    """Whether a guarded path is meant to be a file, so that a folder must not take its place."""
+    return path.endswith((".json", ".toml", ".envrc"))
+
+
+def todo_for_host(todo: bytes) -> bytes:
+    """A rebase's to-do list, in which each `exec` line fails unless it runs in the sandbox."""
+    return _EXEC_LINE.sub(lambda line: line[0] + _INSIDE_ONLY, todo_for_run(todo))
+
+
+def todo_for_run(todo: bytes) -> bytes:
+    return todo.replace(_INSIDE_ONLY, b"")

@@ -10,14 +10,17 @@ from msgspec import Struct
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.patterns import PathPattern, top_level, within
 
-Kind = Literal["read_only", "write", "cache", "private", "hide", "device", "text", "stand_in", "link"]
+Kind = Literal[
+    "read_only", "write", "cache", "private", "hide", "device", "text", "stand_in", "layer", "link"
+]
 
 
 class Mount(Struct, frozen=True):
     kind: Kind
     path: str
     is_dir: bool = True
-    # A text's bytes, or a link's target. A stand-in is a text that the warden can still change.
+    # A text's bytes, a link's target, or the folder that holds a layer of git's hooks.
+    # A stand-in is a text that the warden can still change.
     content: bytes = b""
 
 
@@ -26,8 +29,8 @@ class Plan(Struct, frozen=True):
     mounts: tuple[Mount, ...]
     # Writable paths that do not exist yet. Each is made, and mounted, when a run first makes it.
     late: tuple[Mount, ...] = ()
-    # Guarded paths that no mount can hold, being absent or symlinks. The sweep watches them.
-    loose: tuple[str, ...] = ()
+    # The folders that git's core.hooksPath names.
+    hook_folders: tuple[str, ...] = ()
     watch_reads: bool = True
 
 
@@ -58,9 +61,8 @@ def plan_mounts(policy: FilePolicy, present: Mapping[str, bool], tracked: frozen
             continue
         if kind == "hide" and outer.kind in ("cache", "private"):
             continue  # the host's file is not there to be seen
-        if outer.kind == "write":
-            # Renaming a parent would carry the mount away, and a mount point cannot be renamed.
-            mounts |= {parent: Mount("write", parent) for parent in _between(outer.path, path)}
+        if (kind, outer.kind) == ("read_only", "write") and not _holds_project(policy, path):
+            continue  # the warden is the wall there, and a mount would keep git from updating the file
         mounts[path] = Mount(kind, path, present[path])
     return list(mounts.values())
 
@@ -84,11 +86,9 @@ def enclosing(mounts: Mapping[str, Mount], path: str) -> Mount:
     return Mount("read_only", "/")
 
 
-def _between(outer: str, path: str) -> list[str]:
-    parents = []
-    while (path := posixpath.dirname(path)) != outer and within(path, outer):
-        parents.append(path)
-    return parents[::-1]
+def _holds_project(policy: FilePolicy, path: str) -> bool:
+    project = policy.project
+    return any(folder and within(folder, path) for folder in (project.root, project.git_common_dir))
 
 
 @lru_cache(maxsize=32)
@@ -113,16 +113,8 @@ def make_plan(
     present: frozenset[tuple[str, bool]],
     tracked: frozenset[str],
     absent: frozenset[str],
-    links: frozenset[str],
 ) -> Plan:
     mounts = plan_mounts(policy, dict(present), tracked)
     wanted = [e.pattern.base for e in policy.entries if e.level in ("write", "cache") and not e.pattern.glob]
-    guarded = {top_level(e.pattern) for e in policy.entries if e.level == "read_only" and e.built_in}
-    loose = [
-        path
-        for path in sorted(absent | links)
-        if any(within(each, path) if path in links else each == path for each in guarded if each)
-        and any(mount.kind == "write" and within(path, mount.path) for mount in mounts)
-    ]
     now, late = plan_absent(policy, mounts, [path for path in wanted if path in absent])
-    return Plan((*mounts, *now), tuple(late), tuple(loose))
+    return Plan((*mounts, *now), tuple(late))

@@ -32,7 +32,7 @@ def in_throwaway(launch: Launch, scratch: str, *, lists_changes: bool = False) -
         terms=replace(launch.terms, offline=True),
         plan=replace(plan, mounts=tuple(mount for mount in plan.mounts if mount.kind != "device")),
         sockets=(),
-        quarantine=scratch + "/moved-aside",
+        state=scratch + "/state",
         alone=True,
     )
 

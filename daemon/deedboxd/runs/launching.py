@@ -16,6 +16,7 @@ from deedbox.api.v1 import runs_pb2
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
+from deedboxd.host.held import Held
 from deedboxd.host.project_root import find_project
 from deedboxd.host.repository import SYSTEM_PATH
 from deedboxd.policy.agent_rules import Verdict
@@ -163,7 +164,7 @@ def plain_launch(
     return Launch(
         run=run,
         terms=setting.policy.terms,
-        plan=setting.survey.plan(setting.files, commit),
+        plan=Held(folders.state, project.root).added_to(setting.survey.plan(setting.files, commit)),
         verdict=Verdict(),
         bwrap=bwrap,
         argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
@@ -178,7 +179,7 @@ def plain_launch(
         sockets=setting.survey.sockets,
         commit=commit,
         caches=f"{setting.survey.real(folders.cache)}/projects/{name}",
-        quarantine=f"{folders.state}/moved-aside/{run}",
+        state=os.path.realpath(folders.state),
         return_file="",
     )
 

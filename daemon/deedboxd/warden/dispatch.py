@@ -1,21 +1,36 @@
-"""Hands each of a run's calls to the code that decides it. A call that cannot be read fails."""
+"""Hands each of a run's calls to the code that decides it.
+
+| Call | Decided in | Kind |
+|---|---|---|
+| Any change to a file, and bind | `walls/files` | Wall: the warden makes the call |
+| connect | `walls/connects.py` | Wall: the warden makes the call |
+| An open for reading | `tripwires/reads.py` | Tripwire, with mounts behind it |
+| An exec | `tripwires/execs.py` | Tripwire |
+
+It guarantees that a call which cannot be read or decided fails.
+"""
 
 import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.tripwires.execs import Execs
-from deedboxd.warden.tripwires.files import FileCalls
+from deedboxd.warden.tripwires.reads import Reads
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.recorder import Acting
-from deedboxd.warden.walls.calls.seccomp import REFUSED
+from deedboxd.warden.walls.calls.seccomp import ON_DRAFTS, REFUSED
 from deedboxd.warden.walls.connects import Connects
+from deedboxd.warden.walls.files import requests
+from deedboxd.warden.walls.files.change import Journal
+from deedboxd.warden.walls.files.wall import FileWall
 
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _WHY_REFUSED = {
     "ioctl": "typing into a terminal is refused",
     "clone": "nested user namespaces are refused",
@@ -24,22 +39,37 @@ _WHY_REFUSED = {
 
 
 class Watcher:
-    def __init__(self, scene: Scene, files: FileCalls, execs: Execs, connects: Connects) -> None:
-        self._scene = scene
-        self.execs = execs
+    def __init__(self, scene: Scene, journal: Journal, execs: Execs, connects: Connects) -> None:
+        self._scene, self.execs = scene, execs
+        self.files = FileWall(scene, journal)
+        self._reads = Reads(scene, self.files)
         self._handlers: dict[str, Callable[[Call], None]] = {
-            **files.handlers(),
+            **dict.fromkeys(requests.CALLS, self.files.handle),
             **dict.fromkeys(REFUSED, self._refuse),
+            **dict.fromkeys(ON_DRAFTS, self._on_draft),
+            "open": self._open,
+            "openat": self._open,
+            # It keeps its flags in memory, where a read can turn into a write. Only bubblewrap may use it.
+            "openat2": lambda call: scene.listener.finish(call, errno.ENOSYS),
             "execve": execs.handle,
             "execveat": execs.handle,
             "connect": connects.handle,
         }
 
     def handle(self, call: Call) -> None:
-        try:
-            self._handlers[call.name](call)
-        except OSError as error:
-            self._scene.listener.finish(call, error.errno or errno.EACCES)
+        self.files.deliver_drafts()
+        self.files.guarded(call, self._handlers[call.name], call)
+
+    def _open(self, call: Call) -> None:
+        """The flags are in a register, so a read cannot turn into a write after this."""
+        folder, address, flags = call.args[:3] if call.name == "openat" else (AT_FDCWD, *call.args[:2])
+        if flags & _CHANGING:
+            self.files.handle(call)
+        else:
+            self._reads.open(call, folder, address, flags)
+
+    def _on_draft(self, call: Call) -> None:
+        self.files.drafts.examined(call, self._scene.lineage.of(call.pid).pid)
 
     def _refuse(self, call: Call) -> None:
         scene = self._scene

@@ -31,8 +31,6 @@ from deedboxd.warden.prestart import Prestart
 from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
 from deedboxd.warden.trailing import Trailing, describe
 from deedboxd.warden.tripwires.execs import Execs
-from deedboxd.warden.tripwires.files import FileCalls
-from deedboxd.warden.tripwires.sweep import Sweep
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -43,6 +41,7 @@ from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
 from deedboxd.warden.walls.connects import Connects
+from deedboxd.warden.walls.files.plain_journal import PlainJournal
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 from deedboxd.warden.walls.roots import Layout
@@ -125,7 +124,6 @@ class Supervisor(threading.Thread):
             files = shared.gateway.prepare(
                 launch.run, self._policy.network, launch.trust, launch.caller_env, launch.env
             )
-            self._sweep = Sweep(self._policy.files, launch.plan.loose, launch.quarantine, self._recorder)
         except (OSError, Refusal) as error:
             close_all(self._stdio)
             shared.link.send(Exited(launch.run, Outcome(status=EXIT_FAILED), str(error)))
@@ -176,7 +174,10 @@ class Supervisor(threading.Thread):
                 elif events & select.POLLIN:
                     self._answer_next(sandbox, listener)
                 else:  # no process has the filter any more
-                    self._sweep.check() if self._reported else self._report_exit(sandbox)
+                    if not self._reported:
+                        self._report_exit(sandbox)
+                    if self._watcher:
+                        self._watcher.files.close()
                     return
             if sandbox.waited and not self._reported and self._is_over():
                 self._report_exit(sandbox)
@@ -231,7 +232,7 @@ class Supervisor(threading.Thread):
         scene = Scene(launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage())
         execs = Execs(scene, self._report_start)
         connects = Connects(scene, shared.gateway, shared.namespaces)
-        return Watcher(scene, FileCalls(scene, self._sweep), execs, connects)
+        return Watcher(scene, PlainJournal(self._recorder), execs, connects)
 
     def _report_start(self) -> None:
         self._shared.link.send(Started(self._launch.run))
@@ -242,7 +243,8 @@ class Supervisor(threading.Thread):
             self._meter.check(now)  # only for the result's figures
         if sandbox.waited and sandbox.view and not self._reported:
             self._trailing.begin(sandbox.view.identity, self._keeper.deadline, self._after_trailing)
-        self._sweep.check()
+        if self._watcher:
+            self._watcher.files.deliver_drafts()
         self._recorder.withdraw_questions(listener.is_waiting)
         self._recorder.flush()
 
@@ -271,7 +273,8 @@ class Supervisor(threading.Thread):
         elif status == 1 and self._watcher.execs.unstarted:
             status = self._watcher.execs.unstarted
         self._shared.gateway.flush(launch.run)
-        self._sweep.conclude(lambda: not self._keeper.signal_all(0))
+        if self._watcher:
+            self._notices += self._watcher.files.finish(lambda: not self._keeper.signal_all(0))
         self._recorder.flush()
         outcome = Outcome(
             status=status,

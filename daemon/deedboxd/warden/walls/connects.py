@@ -24,8 +24,8 @@ from deedboxd.warden.walls import unix_sockets
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.listener import Call, Listener
+from deedboxd.warden.walls.calls.lookup import descriptor_of
 from deedboxd.warden.walls.calls.recorder import Acting
-from deedboxd.warden.walls.calls.view import descriptor_of
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 

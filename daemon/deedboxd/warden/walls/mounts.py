@@ -100,7 +100,9 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
         case "hide":
             return f"{scratch}/masks/{'folder' if mount.is_dir else 'file'}", _READ_ONLY
         case "stand_in":
-            return write_stand_in(caches, mount.path, mount.content), _READ_ONLY
+            return write_stand_in(caches, mount.path, mount.content), _WRITABLE  # as far as the warden lets
+        case "layer":
+            return os.fsdecode(mount.content), _WRITABLE
         case "text":
             mode = 0o755 if mount.content.startswith(b"#!") else 0o644
             with open(os.open(spare, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:

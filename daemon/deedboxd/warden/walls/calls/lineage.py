@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedboxd.host.kernel import stat_fields
-from deedboxd.warden.walls.calls.view import status_numbers
+from deedboxd.warden.walls.calls.lookup import status_numbers
 
 MAX_CHAIN = 64
 _MIN_PRUNE = 2048

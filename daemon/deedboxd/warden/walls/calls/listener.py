@@ -1,4 +1,9 @@
-"""The seccomp listener: receives the calls that the filter holds, and lets them go or fails them."""
+"""The seccomp listener: receives the calls that the filter holds, and answers them.
+
+A call ends in one of three ways: the kernel goes on with it (`proceed`), or it never reaches the kernel and
+gets a result (`finish`) or an open file (`give_file`) from the warden. Only the last two can serve a wall.
+If the listener closes, every held call fails, and so does every later one.
+"""
 
 import errno
 import fcntl
@@ -15,7 +20,7 @@ SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
 SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
 SECCOMP_IOCTL_NOTIF_ADDFD = 0x40182103
 SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x40082104
-SECCOMP_ADDFD_FLAG_SETFD = 1
+SECCOMP_ADDFD_FLAG_SETFD, SECCOMP_ADDFD_FLAG_SEND = 1, 2
 SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP = 1
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 
@@ -64,6 +69,15 @@ class Listener:
         """Does a dup2 into the waiting caller."""
         request = struct.pack("Q4I", call.id, SECCOMP_ADDFD_FLAG_SETFD, descriptor, number, 0)
         fcntl.ioctl(self.descriptor, SECCOMP_IOCTL_NOTIF_ADDFD, request)
+
+    def give_file(self, call: Call, descriptor: int, flags: int, number: int | None = None) -> None:
+        """Ends an open with a copy of the warden's descriptor. Of the open's `flags`, O_CLOEXEC counts.
+
+        The copy gets this number, or else the lowest that is free. Raises OSError if there is none.
+        """
+        how = SECCOMP_ADDFD_FLAG_SEND | (0 if number is None else SECCOMP_ADDFD_FLAG_SETFD)
+        request = struct.pack("Q4I", call.id, how, descriptor, number or 0, flags & os.O_CLOEXEC)
+        self._ask(SECCOMP_IOCTL_NOTIF_ADDFD, request)
 
     def is_waiting(self, call_id: int) -> bool:
         return self._ask(SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", call_id))

@@ -1,4 +1,8 @@
-"""Reads a call's arguments from the caller's memory, which /proc/PID/mem refuses for some processes."""
+"""Reads a call's arguments from the caller's memory, which /proc/PID/mem refuses for some processes.
+
+Another thread of the caller can rewrite that memory at any time. So a wall reads each argument once, and
+acts on its own copy. An address that cannot be read raises OSError, as it would in the kernel.
+"""
 
 import ctypes
 import errno
@@ -9,6 +13,7 @@ from collections.abc import Iterator
 from deedboxd.host.kernel import Iovec, checked, libc
 
 _PAGE = 4096
+MAX_READ_BYTES = 1 << 16
 PATH_MAX = 4096
 _MAX_ARGUMENT_BYTES = 8 << 20
 _USUAL_BYTES = 256
@@ -20,12 +25,12 @@ class Memory:
     """For one thread's use."""
 
     def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(_PAGE)
+        self._buffer = ctypes.create_string_buffer(MAX_READ_BYTES)
         self._view = memoryview(self._buffer).cast("B")
-        self._local, self._remote = Iovec(ctypes.addressof(self._buffer), _PAGE), Iovec()
+        self._local, self._remote = Iovec(ctypes.addressof(self._buffer), MAX_READ_BYTES), Iovec()
 
     def read(self, pid: int, address: int, size: int) -> bytes:
-        """At most a page's worth."""
+        """At most MAX_READ_BYTES."""
         self._remote[0], self._remote[1] = address, size
         count = _readv(pid, self._local, _ONE, self._remote, _ONE, _ZERO)
         if checked(count, "process_vm_readv") < size:

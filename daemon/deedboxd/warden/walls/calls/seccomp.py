@@ -1,7 +1,8 @@
-"""The seccomp filter: which calls the watcher hears of, and which fail outright.
+"""The seccomp filter: which calls the warden hears of, and which fail outright.
 
-Refusals are decided from registers alone, so they are walls. Their errors are those of a kernel
-without the feature, which programs fall back from.
+It decides from registers alone, which no other thread can change. It guarantees that every call that can
+make, change or remove a file, start a program or make a connection reaches the warden, or fails. A refused
+call gets the error of a kernel without the feature, which programs fall back from.
 """
 
 import ctypes
@@ -26,13 +27,16 @@ SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 1 << 5
 WRITE_FLAGS = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 
 WATCHED = (
-    *("execve", "execveat", "connect", "creat", "openat2", "truncate"),
+    *("execve", "execveat", "connect", "bind", "creat", "openat2", "truncate"),
     *("mkdir", "mkdirat", "mknod", "mknodat", "symlink", "symlinkat", "link", "linkat"),
     *("unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2"),
-    *("chmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchownat", "utime", "utimes"),
-    *("setxattr", "lsetxattr", "removexattr", "lremovexattr"),
+    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
+    *("utime", "utimes", "utimensat", "futimesat"),
+    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
 )
-
+# Git gets a guarded file's draft under this number, and these calls on it show that the draft is finished.
+DRAFT_DESCRIPTOR = 251
+ON_DRAFTS = ("close", "fstat", "newfstatat")
 # The watcher refuses these whatever their arguments point to, and logs them.
 REFUSED = {
     "io_uring_setup": errno.ENOSYS,  # does I/O without system calls
@@ -47,8 +51,11 @@ REFUSED = {
     "clone": errno.EPERM,  # only for a user namespace
     "unshare": errno.EPERM,
 }
-# clone3 can start a process in another cgroup, even through a read-only mount, and so leave [limits].
-_ABSENT = ("clone3", "io_uring_enter", "io_uring_register", "setxattrat", "removexattrat")
+_ABSENT = (
+    "clone3",  # can start a process in another cgroup, even through a read-only mount, and so leave [limits]
+    "landlock_create_ruleset",  # would not bind the changes that the warden makes
+    *("io_uring_enter", "io_uring_register", "setxattrat", "removexattrat", "file_setattr"),
+)
 # Others, such as AF_VSOCK, reach past a network namespace.
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
@@ -65,10 +72,15 @@ def _rules(api: Any, watch_reads: bool) -> Iterator[tuple[Any, ...]]:
     yield from ((api.NOTIFY, name) for name in (*WATCHED, *REFUSED) if name not in conditional)
     yield from ((api.ERRNO(errno.ENOSYS), name) for name in _ABSENT)
     for name, flags in (("open", 1), ("openat", 2)):
-        for flag in (0,) if watch_reads else WRITE_FLAGS:
+        for flag in WRITE_FLAGS:
             yield api.NOTIFY, name, bits(flags, os.O_PATH | flag, flag)
-    for name in ("utimensat", "futimesat"):
-        yield api.NOTIFY, name, api.Arg(1, api.NE, 0)
+        if watch_reads:
+            # A signal fails a trapped call with EINTR, which opendir's callers take for an empty folder.
+            # So its opens pass. Tree walkers such as grep and find add O_NOCTTY, and report their errors.
+            yield api.NOTIFY, name, bits(flags, os.O_PATH | os.O_DIRECTORY, 0)
+            yield api.NOTIFY, name, bits(flags, os.O_PATH | os.O_NOCTTY, os.O_NOCTTY)
+    for name in ON_DRAFTS:
+        yield api.NOTIFY, name, int_is(0, DRAFT_DESCRIPTOR)
     for name in ("clone", "unshare"):
         yield api.NOTIFY, name, bits(0, kernel.CLONE_NEWUSER, kernel.CLONE_NEWUSER)
     for request in (termios.TIOCSTI, termios.TIOCLINUX):

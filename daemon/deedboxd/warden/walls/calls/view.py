@@ -1,36 +1,27 @@
-"""A run's files as the run sees them, for a warden that stands outside."""
+"""A run's files as the run sees them, for a warden that stands outside.
+
+These answers are names, and a name can lead elsewhere a moment later. They serve the tripwires, which must
+be quick. A wall takes a `Lookup`, and acts on its descriptors. Here too, a path that cannot be examined
+raises OSError, and never counts as absent.
+"""
 
 import ctypes
 import errno
 import os
 import posixpath
-import re
 import stat
 import struct
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD, RESOLVE_IN_ROOT, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS
 from deedboxd.host.syscalls import NUMBER
+from deedboxd.warden.walls.calls.lookup import Lookup, descriptor_of, name_of
 
-_MAX_LINKS = 40
 _INT = 0xFFFFFFFF
 _LINKLESS = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS)
 _FOLLOWING = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
 _HOW_SIZE = ctypes.c_size_t(len(_LINKLESS))
 _OPENAT2 = NUMBER.get("openat2")
-_DELETED = " (deleted)"
-
-
-def status_numbers(pid: int, key: str) -> list[int]:
-    """The numbers on one line of /proc/PID/status."""
-    with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
-        line = re.search(rb"\n%b:(.*)" % key.encode(), file.read())
-    return [int(word) for word in line[1].split()] if line else [pid]
-
-
-def descriptor_of(pid: int, number: int) -> int:
-    """A duplicate of a thread's descriptor."""
-    return kernel.take_descriptor(status_numbers(pid, "Tgid")[0], number)
 
 
 class View:
@@ -43,6 +34,9 @@ class View:
     def close(self) -> None:
         for descriptor in (self.root, self.namespace, self._proc):
             os.close(descriptor)
+
+    def lookup(self, pid: int) -> Lookup:
+        return Lookup(self.root, self.identity, pid)
 
     def absolute(self, pid: int, folder: int, path: str) -> str:
         """The path of an *at call, joined to its folder but not yet resolved."""
@@ -58,23 +52,30 @@ class View:
         except (PermissionError, FileNotFoundError):
             copy = descriptor_of(pid, folder)  # a process that is not dumpable hides its fd folder
             try:
-                return f"{os.readlink(f'/proc/self/fd/{copy}')}/{path}"
+                return f"{name_of(copy)}/{path}"
             finally:
                 os.close(copy)
 
     def locate(self, pid: int, folder: int, path: str, follow: bool) -> str:
         """The resolved path of an *at call."""
         whole = self.absolute(pid, folder, path)
-        if follow or "/" in path or path in ("", ".", "..") or whole.startswith("//"):
-            return self.resolve(pid, whole, follow or not path)
-        return whole  # as tree walkers open files: the kernel's name for the folder holds no symlink
+        if not (follow or "/" in path or path in ("", ".", "..") or whole.startswith("//")):
+            return whole  # as tree walkers open files: the kernel's name for the folder holds no symlink
+        if not path:
+            return self.resolve(pid, whole)
+        return self._quickly(whole, follow) or self._slowly(pid, ctypes.c_int(folder).value, path, follow)
 
     def resolve(self, pid: int, path: str, follow: bool = True) -> str:
-        """The path without symlinks. Whatever part of it is absent stays as it is."""
+        """An absolute path without its symlinks. Whatever part of it is absent stays as it is."""
+        return self._quickly(path, follow) or self._slowly(pid, AT_FDCWD, path, follow)
+
+    def _quickly(self, path: str, follow: bool) -> str | None:
+        """Leaves the work to the kernel. None for a link that dangles or leads through /proc."""
         if not follow:
             folder, _, name = path.rpartition("/")
             if name not in ("", ".", ".."):
-                return f"{self.resolve(pid, folder or '/').rstrip('/')}/{name}"
+                resolved = self._quickly(folder or "/", True)
+                return resolved and f"{resolved.rstrip('/')}/{name}"
         raw = os.fsencode(path)
         found = kernel.libc.syscall(_OPENAT2, self.root, raw, _LINKLESS, _HOW_SIZE)
         if found >= 0:
@@ -82,51 +83,28 @@ class View:
         elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
             found = kernel.libc.syscall(_OPENAT2, self.root, raw, _FOLLOWING, _HOW_SIZE)
             if found < 0:
-                return self._walk(pid, path)
+                return None
             try:
-                return os.readlink(f"/proc/self/fd/{found}").removesuffix(_DELETED)
+                return name_of(found)
             finally:
                 os.close(found)
         return "/" + posixpath.normpath(path).lstrip("/")
 
-    def _walk(self, pid: int, path: str) -> str:
-        """The slow way, for links that dangle or lead through /proc, where `self` is the caller."""
-        waiting, current, links = path.split("/")[::-1], "", 0
-        while waiting:
-            name = waiting.pop()
-            if name in ("", ".", ".."):
-                current = current.rpartition("/")[0] if name == ".." else current
-            elif (target := self._link_target(pid, f"{current}/{name}")) is None:
-                current += "/" + name
-            elif (links := links + 1) > _MAX_LINKS:
-                raise OSError(errno.ELOOP, path)
-            else:
-                current = "" if target.startswith("/") else current
-                waiting += target.split("/")[::-1]
-        return current or "/"
-
-    def _link_target(self, pid: int, path: str) -> str | None:
-        if path in ("/proc/self", "/proc/thread-self"):
-            process = str(status_numbers(pid, "NStgid")[-1])
-            return process if path == "/proc/self" else f"{process}/task/{status_numbers(pid, 'NSpid')[-1]}"
-        try:
-            target = os.readlink(path[1:], dir_fd=self.root)
-            if not path.startswith("/proc/"):
-                return target
-            kind = stat.S_IFMT(os.stat(path[1:], dir_fd=self.root).st_mode)
-        except OSError as error:
-            if error.errno in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
-                return None
-            raise
-        # A pipe, a terminal or a memfd has no path in the sandbox but this one.
-        named = kind in (stat.S_IFREG, stat.S_IFDIR) and target[0] == "/" and not target.startswith("/memfd:")
-        return target.removesuffix(_DELETED) if named else None
+    def _slowly(self, pid: int, folder: int, path: str, follow: bool) -> str:
+        with self.lookup(pid) as lookup:
+            try:
+                place = lookup.target(folder, path, follow)
+            except FileNotFoundError as error:
+                return str(error.filename)
+            # A pipe or a memfd has no path in the sandbox but its link under /proc.
+            nameless = not place.path.startswith("/") or (place.unlinked and place.path.startswith("/memfd:"))
+            return lookup.proc_link if nameless else place.path
 
     def mode(self, path: str) -> int:
         """A resolved path's own st_mode, or 0 if it is absent."""
         try:
             return os.stat("." + path, dir_fd=self.root, follow_symlinks=path.startswith("/proc/")).st_mode
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return 0
 
     def read(self, path: str, limit: int) -> bytes:

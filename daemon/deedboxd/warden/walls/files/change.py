@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, Protocol
 from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.walls.calls.lineage import Process
 
+# create: a new name of any type. write: an existing file is opened for writing, truncated or replaced whole.
+# alter: its mode, owner, times or xattrs. exchange: a rename that swaps both names.
+ChangeKind = Literal["create", "write", "alter", "delete", "rename", "exchange"]
+
 
 class Change(NamedTuple):
-    # create: a new name of any type. write: an existing file is opened for writing, or truncated.
-    # alter: its mode, owner, times or xattrs. exchange: a rename that swaps both names.
-    kind: Literal["create", "write", "alter", "delete", "rename", "exchange"]
+    kind: ChangeKind
     process: Process
     judgement: Judgement
     # Absolute and free of symlinks.
@@ -22,6 +24,8 @@ class Change(NamedTuple):
     # For a rename: the new name, and what is there now.
     destination: str | None = None
     replaced: os.stat_result | None = None
+    # For a create that is a hard link: the file's other name.
+    linked_to: str | None = None
 
 
 class Journal(Protocol):
@@ -33,5 +37,8 @@ class Journal(Protocol):
     def before(self, change: Change) -> None:
         """Logs the change, and saves what it would lose. An OSError fails the call, unmade."""
 
+    def made(self, change: Change) -> None:
+        """The kernel has made the change. Either this or `failed` follows each `before`, on its thread."""
+
     def failed(self, change: Change) -> None:
-        """The kernel refused the change that `before` was last told of on this thread."""
+        """The kernel refused the change."""

@@ -1,0 +1,84 @@
+"""Decides an open for reading, from the path that the call gives.
+
+It is a tripwire: a permitted call is let through, and the kernel then reads the path again. The wall behind
+it is the mount that covers a hidden path. A path that cannot be resolved fails the call.
+"""
+
+import errno
+import os
+import stat
+import sys
+
+from msgspec.structs import replace
+
+from deedboxd.host import kernel, repository
+from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.patterns import within
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.listener import Call
+from deedboxd.warden.walls.files.wall import FileWall
+
+_FILE_NAMES = (sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
+_TRACKED = "git tracks this file, so `git show` still prints it"
+_TODO = "/git-rebase-todo"
+_CONFLICT = Judgement(
+    "deny", "its conflict is held", OWN, note="git would record the old content. See: deedbox allow --list"
+)
+
+
+class Reads:
+    def __init__(self, scene: Scene, wall: FileWall) -> None:
+        self._scene, self._wall = scene, wall
+        self._files, self._view, self._listener = scene.policy.files, scene.view, scene.listener
+        self._conflicts = wall.checkouts.conflicts
+
+    def open(self, call: Call, folder: int, address: int, flags: int) -> None:
+        """Most of a run's calls come here and are harmless, so those take the shortest way."""
+        name = self._scene.memory.string(call.pid, address)
+        if not name:
+            raise OSError(errno.ENOENT, "an empty path")
+        path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
+        if self._files.may_be_unreadable(path) or path.endswith(_TODO) or path in self._conflicts:
+            self._decide(call, path, flags)
+        else:
+            self._listener.proceed(call)
+
+    def _decide(self, call: Call, path: str, flags: int) -> None:
+        scene = self._scene
+        process, judgement = scene.lineage.of(call.pid), self._files.judge("read", path)
+        if judgement is ALLOW and path in self._conflicts and scene.is_git(process):
+            judgement = _CONFLICT
+        mode = self._view.mode(path)
+        if judgement is ALLOW and stat.S_ISREG(mode) and self._wall.git.role(path) == "todo":
+            self._give(call, self._wall.git.seen(path), flags)
+            return
+        absent = not mode and not os.path.lexists(path)
+        if judgement is ALLOW or absent or (stat.S_ISDIR(mode) and self._is_scaffold(path)):
+            self._listener.proceed(call)
+            return
+        if judgement is not _CONFLICT and self._is_tracked(path):
+            if scene.is_git(process):
+                self._listener.proceed(call)
+                return
+            judgement = replace(judgement, note=_TRACKED)
+        elif stat.S_ISDIR(mode) and scene.is_git(process):
+            judgement = replace(judgement, probe=True)  # it lists every folder, looking for new files
+        scene.conclude(call, process, "read", path, judgement, errno.EACCES if mode else errno.ENOENT)
+
+    def _give(self, call: Call, content: bytes, flags: int) -> None:
+        """Answers the open with these bytes in place of the file's."""
+        with open(kernel.memfd_create("shown"), "w+b", buffering=0) as memory:
+            memory.write(content)
+            memory.seek(0)
+            self._listener.give_file(call, memory.fileno(), flags)
+
+    def _is_scaffold(self, folder: str) -> bool:
+        """A hidden folder with something shown in it lists only that."""
+        mounts = self._scene.launch.plan.mounts
+        masked = any(mount.kind == "hide" and within(folder, mount.path) for mount in mounts)
+        return masked and (folder == "/run" or any(mount.path.startswith(folder + "/") for mount in mounts))
+
+    def _is_tracked(self, path: str) -> bool:
+        root = self._files.project.root
+        return within(path, root) and path in repository.tracked(root, self._scene.launch.commit)

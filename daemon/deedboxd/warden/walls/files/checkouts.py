@@ -1,0 +1,230 @@
+"""Lets git finish a checkout, a merge or a rebase that touches guarded files in the work tree.
+
+Git writes such a file into a draft. If the user already has that content, the host gets it. Otherwise a
+person is asked, and without a yes the content is held: the host's file stays, git is told that all went
+well, and the index gets a mark that keeps later commits from recording the stale file.
+
+Only git is offered this, but the wall does not rest on that, since a run can load its own code into git. It
+rests on the content: the host gets only what `History` finds to be the user's, or what a person accepted.
+"""
+
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from deedboxd.errors import Refusal
+from deedboxd.host import disk, kernel
+from deedboxd.host.contents import MAX_BYTES, ChangeLock, Content, read_content, status_at, write_content
+from deedboxd.host.git_history import History
+from deedboxd.host.held import Held
+from deedboxd.policy import git
+from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.patterns import within
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.lineage import Process
+from deedboxd.warden.walls.calls.listener import Call
+from deedboxd.warden.walls.calls.seccomp import DRAFT_DESCRIPTOR
+from deedboxd.warden.walls.files.host_files import HostFiles
+from deedboxd.warden.walls.files.mount_table import MountTable
+
+_KNOWN = Judgement("allow", note="git brought back what you already had")
+_HELD = "git went on as if it had succeeded"
+# With both bits of the access mode, a descriptor can be examined, but neither read nor written.
+_NO_ACCESS = os.O_ACCMODE
+
+
+class Wish(NamedTuple):
+    """What git is doing to a guarded file."""
+
+    process: Process
+    path: str
+    # The refusal that any other program would get.
+    judgement: Judgement
+
+
+class Checkouts:
+    def __init__(self, scene: Scene, mounts: MountTable, host: HostFiles, held: Held) -> None:
+        self._scene, self._files = scene, scene.policy.files
+        self._mounts, self._host, self._held = mounts, host, held
+        common = self._files.project.git_common_dir
+        self.history = History(scene.launch.state, common) if common else None
+        # Git replaces a file by removing it and making it again, so a removal waits for what follows.
+        self.removals: dict[str, Wish] = {}
+        self.held_removals: set[str] = set()
+        self.has_held = False
+        # Held files with conflict markers. Git must not read the stale file and take it for the resolution.
+        self.conflicts = {path for path, data in held.files().items() if _has_conflict(data)}
+
+    @cached_property
+    def _own_top(self) -> str:
+        return _top(self._files.project.root + "/.")
+
+    def serves(self, process: Process, path: str, judgement: Judgement) -> bool:
+        """Whether a refused change is git's own work on a file of a work tree."""
+        own = self._files.project.git_common_dir
+        in_git_dir = "/.git/" in path + "/" or bool(own and within(path, own))
+        usable = self._mounts.is_on_host(path) and not self._mounts.at(path) and not in_git_dir
+        return judgement.action == "deny" and usable and self._scene.is_git(process) and bool(_top(path))
+
+    def is_runs_own(self, path: str, judgement: Judgement) -> bool:
+        """Whether a guarded file is in a clone or a worktree that the session made, and may remove again."""
+        built_in = (judgement.source or "").startswith(OWN) and self._mounts.is_on_host(path)
+        return (
+            built_in
+            and self._scene.made.has(path)
+            and self._scene.made.has(_outside_guard(self._files, path))
+        )
+
+    def keeps_folder(self, folder: str) -> bool:
+        """Whether git has emptied the folder, but for files whose removal is held."""
+        return any(path.startswith(folder + "/") for path in self.held_removals)
+
+    def remove(self, wish: Wish) -> None:
+        self.removals[wish.path] = wish
+        if git.only_removes(wish.process.argv):  # nothing follows, perhaps not even a new index
+            self.settle_removals(wish.path)
+
+    def settle_removals(self, folder: str = "/") -> None:
+        """Makes, or holds, the removals at or below this path that no new file has followed."""
+        for path in [path for path in list(self.removals) if within(path, folder)]:
+            wish = self.removals.pop(path)
+            permitted = self._may_remove(wish)
+            with ChangeLock(self._scene.launch.state, alone=True):
+                if permitted:
+                    self._accept(wish, None, _KNOWN)
+                else:
+                    self._hold(wish, None)
+                    self.held_removals.add(path)
+
+    def write(self, wish: Wish, content: Content, call: Call | None, later: Callable[..., None]) -> None:
+        """Takes the new content, and then answers git's call. `later` runs work on another thread."""
+        if len(content.data) > MAX_BYTES:
+            raise OSError(errno.EFBIG, "too large for a guarded file")
+
+        def conclude(answer: Judgement) -> None:
+            with ChangeLock(self._scene.launch.state, alone=True):
+                if answer.action == "allow":
+                    self._accept(wish, content, answer)
+                else:
+                    self._hold(wish, content)
+            if call:
+                self._answer(call, wish.path)
+
+        if self._is_known(wish.path, content):
+            conclude(_KNOWN)
+        elif call:
+            note = "git brings content that you have not had"
+            question = replace(
+                wish.judgement, action="ask", rule=f"{wish.judgement.rule} ({note})", grant=None
+            )
+            self._scene.recorder.settle(
+                wish.process,
+                "write",
+                wish.path,
+                question,
+                lambda answer: later(call, conclude, answer),
+                call.id,
+            )
+        else:
+            conclude(wish.judgement)
+
+    def mark_index(self, draft: str, git_dir: str) -> None:
+        """Call it with the ChangeLock held alone, before git's new index takes the place of the old."""
+        index = read_content(draft) if self._held.files() else None
+        if index:
+            try:
+                marked = self._held.marked(git_dir, index.data)
+            except ValueError as error:
+                raise Refusal(f"cannot mark the held files in git's index: {error}") from None
+            if marked != index.data:
+                write_content(draft, Content(index.mode, marked))
+
+    def _answer(self, call: Call, path: str) -> None:
+        """Git notes the inode and times of what it wrote, and would take a difference for the user's edit."""
+        found = status_at(path)
+        if call.name.endswith(("fstat", "fstatat")) and found and stat.S_ISREG(found.st_mode):
+            file = kernel.open_real(path, _NO_ACCESS | os.O_NONBLOCK)
+            try:
+                self._scene.listener.give_descriptor(call, file, DRAFT_DESCRIPTOR)
+            finally:
+                os.close(file)
+        if call.name.startswith("symlink"):
+            self._scene.listener.finish(call, 0)
+        else:
+            self._scene.listener.proceed(call)
+
+    def _accept(self, wish: Wish, content: Content | None, judgement: Judgement) -> None:
+        old, name = read_content(wish.path), self._name(wish.path)
+        if old and name and self.history and stat.S_ISREG(old.mode):
+            self.history.remember(name, old.data)
+        if content:
+            self._host.replace(wish.process, wish.path, content, judgement)
+        else:
+            self._host.remove(wish.process, wish.path, judgement)
+        self._held.release(wish.path)
+        self.conflicts.discard(wish.path)
+        self.held_removals.discard(wish.path)
+
+    def _hold(self, wish: Wish, content: Content | None) -> None:
+        self._held.hold_file(wish.path, content, _top(wish.path))
+        self.held_removals.discard(wish.path)
+        self.has_held = True
+        if content and _has_conflict(content.data):
+            self.conflicts.add(wish.path)
+        refusal = replace(wish.judgement, note=_HELD, grant=None)
+        self._scene.recorder.record(wish.process, "write" if content else "delete", wish.path, refusal)
+
+    def _name(self, path: str) -> str | None:
+        """The file's path in its checkout. A clone or a worktree may have what the project's own has had."""
+        name, own = posixpath.relpath(path, _top(path)), self._own_top
+        # A run could write, and the user then commit, a namesake that is not guarded.
+        return name if own and self._files.judge("write", f"{own}/{name}") is not ALLOW else None
+
+    def _is_known(self, path: str, content: Content) -> bool:
+        name = self._name(path)
+        present = [path, f"{self._own_top}/{name}"] if name else [path]
+        if stat.S_ISLNK(content.mode):  # its target would not be guarded until the next run
+            present, name = [path], None
+        for each in present:
+            old = read_content(each)
+            if old and old.digest == content.digest:
+                return True
+        return bool(name and self.history and self.history.user_has(name, content.data))
+
+    def _may_remove(self, wish: Wish) -> bool:
+        """Most guarded files also restrict, so they go only as the user's own history has them go."""
+        old, name = read_content(wish.path), self._name(wish.path)
+        argv, is_built_in = wish.process.argv, (wish.judgement.source or "").startswith(OWN)
+        if not old or (is_built_in and git.only_starts_programs(wish.path)):
+            return True
+        folder, root = _outside_guard(self._files, wish.path), self._files.project.root
+        if folder.startswith(root + "/") and is_built_in and ("worktree", "remove") in pairwise(argv):
+            return True
+        if not name or not self.history or git.only_removes(argv) or "apply" in argv:
+            return False
+        return self.history.user_has(name, old.data) and self.history.user_has(name, None)
+
+
+def _has_conflict(data: bytes | None) -> bool:
+    return data is not None and b"\n>>>>>>> " in data
+
+
+def _outside_guard(files: FilePolicy, path: str) -> str:
+    """The nearest folder above the path that is not guarded, nor an agent's own."""
+    folders = disk.upwards(posixpath.dirname(path))
+    return next((folder for folder in folders if files.judge_link(folder) is ALLOW), "/")
+
+
+def _top(path: str) -> str:
+    """The top of the checkout that a file lies in, or nothing."""
+    folders = disk.upwards(posixpath.dirname(path))
+    return next((folder for folder in folders if os.path.lexists(folder + "/.git")), "")

@@ -1,0 +1,315 @@
+"""Guards the files of a git folder through which git, on the host, would start a program.
+
+| File | What a run's change does |
+|---|---|
+| A hook | Goes to the project's private layer. It works inside at once, and is held from the host. |
+| `config` | Harmless settings reach the host. The others work inside at once, and are held. |
+| A `.git` file, `commondir` | Reaches the host if it points to a git folder that is guarded too. |
+| A rebase's to-do list | Reaches the host, with each `exec` line made to fail outside the sandbox. |
+
+That holds for every repository that runs can write, whether it is named like one or only has git's three
+marks. Nothing here depends on which program asks. A run never gets a descriptor for writing to one of these
+files on the host. Every method that changes something expects the ChangeLock to be held alone.
+"""
+
+import errno
+import os
+import posixpath
+import re
+import stat
+from contextlib import suppress
+from typing import Literal
+
+from deedboxd.host import kernel, repository
+from deedboxd.host.contents import Content, files_in, read_content, status_at
+from deedboxd.host.held import MAX_HOOK_FILES, Held
+from deedboxd.host.project_root import checkout_top
+from deedboxd.policy import git
+from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.files import GIT_GUARD
+from deedboxd.policy.git_tokens import with_tokens, without_tokens
+from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.patterns import within
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.lineage import Process
+from deedboxd.warden.walls.files.drafts import has_writer
+from deedboxd.warden.walls.files.host_files import HostFiles
+from deedboxd.warden.walls.files.mount_table import MountTable
+
+Role = Literal["config", "pointer", "common", "todo", "strategy"]
+
+MAX_CONFIG_BYTES = 1 << 20
+# A folder with all three is a repository to git.
+MARKS = ("HEAD", "objects", "refs")
+HELD = Judgement("allow", GIT_GUARD, OWN, note="held: it works inside, and the host has not received it")
+_ROLES: dict[str, Role] = {
+    "config": "config",
+    "config.worktree": "config",
+    "commondir": "common",
+    "rebase-merge/git-rebase-todo": "todo",
+    "rebase-merge/strategy": "strategy",
+    "sequencer/opts": "strategy",
+}
+_NAMED = re.compile(rf"(.*)/({'|'.join(map(re.escape, _ROLES))})\Z", re.DOTALL)
+# Every path that this module has a say in holds one of these, unless core.hooksPath names its folder.
+_NEAR_GIT = re.compile(r"\.git(/|\Z)|/(hooks|HEAD|objects|refs|config|commondir|rebase-merge|sequencer)\b")
+
+
+class Refused(Exception):
+    """The guard will not take this change. The message says why."""
+
+    @property
+    def judgement(self) -> Judgement:
+        return Judgement("deny", GIT_GUARD, OWN, note=str(self))
+
+
+class GitFiles:
+    def __init__(self, scene: Scene, mounts: MountTable, host: HostFiles, held: Held) -> None:
+        self._scene, self._files = scene, scene.policy.files
+        self._mounts, self._host, self._held = mounts, host, held
+        self._own = self._files.project.git_common_dir or ""
+        self._layers = mounts.of_kind("layer")
+        self._hook_folders = list(scene.launch.plan.hook_folders)
+        for config in mounts.of_kind("stand_in"):
+            self._note_hook_folders(held.settings(config).get("core.hookspath", ()), config)
+        # Whether the run has changed something that may now be held.
+        self.has_held = False
+
+    def concerns(self, path: str) -> bool:
+        """Rules out most paths quickly."""
+        if _NEAR_GIT.search(path) or path.startswith(self._own or "\0"):
+            return True
+        return any(within(path, folder) or within(folder, path) for folder in self._hook_folders)
+
+    def steers(self, path: str) -> bool:
+        return git.steers_git(self._as_named(path))
+
+    def is_named_like_git_dir(self, path: str) -> bool:
+        return git.is_named_like_git_dir(self._as_named(path))
+
+    def is_git_dir(self, folder: str) -> bool:
+        return self.is_named_like_git_dir(folder) or all(status_at(f"{folder}/{name}") for name in MARKS)
+
+    def _as_named(self, path: str) -> str:
+        """The project's own git folder counts as one whatever it is called."""
+        return "/.git" + path.removeprefix(self._own) if self._own and within(path, self._own) else path
+
+    def _is_open(self, path: str, git_dir: str) -> bool:
+        """Whether only this guard stands between the run and the path."""
+        files = self._files
+        limited = files.hiding(path) or files.ruling("write", path)
+        return not limited and self._mounts.is_on_host(git_dir) and files.placing(git_dir).level == "write"
+
+    # Hooks
+
+    def hook_folder(self, path: str) -> str | None:
+        """The folder whose layer takes a change to this path, if one does."""
+        for folder in self._layers:
+            if path.startswith(folder + "/"):
+                return folder if self._is_open(path, self._anchor(folder)) else None
+        candidates = [folder for folder in self._hook_folders if path.startswith(folder + "/")]
+        candidates += (path[: found.end()] for found in re.finditer("/hooks(?=/)", path))
+        for folder in candidates if not path.endswith(".sample") else ():
+            if self.takes_layer(folder) and self._is_open(path, self._anchor(folder)):
+                return folder
+        return None
+
+    def takes_layer(self, folder: str) -> bool:
+        """A folder that git tracks has none, since checkouts must update the host's."""
+        if folder.endswith("/hooks") and self.is_git_dir(posixpath.dirname(folder)):
+            return True
+        root = self._files.project.root
+        if folder not in self._hook_folders or not within(folder, root):
+            return False
+        return folder not in repository.tracked(root, self._scene.launch.commit, (folder,))
+
+    def leads_to_layer(self, path: str) -> bool:
+        """Whether the path is a hook folder that takes a layer, or lies on the way to one."""
+        ahead = [folder for folder in self._hook_folders if within(folder, path)]
+        ahead += [path] if path.endswith("/hooks") else []
+        return any(self.takes_layer(folder) and self._is_open(path, self._anchor(folder)) for folder in ahead)
+
+    def _anchor(self, folder: str) -> str:
+        """What must be writable for a hook folder to be."""
+        return self._files.project.root if folder in self._hook_folders else posixpath.dirname(folder)
+
+    def is_generated(self, folder: str) -> bool:
+        """Whether it is a hook folder that a tool fills, such as Husky's, and not git's own."""
+        return folder in self._hook_folders
+
+    def is_nested(self, path: str) -> bool:
+        """Whether a hook or setting is that of another repository than the project's, such as a clone."""
+        own = (self._own, *self._hook_folders)
+        return not any(folder and within(path, folder) for folder in own)
+
+    def open_layer(self, folder: str) -> int:
+        """A descriptor of the folder's layer in the run's view, where this mounts it if need be."""
+        self._held.add_layer(folder)
+        mount = self._held.layer_mount(folder)
+        source = os.fsdecode(mount.content)
+        if not self._mounts.shows(folder, source):
+            self._mounts.attach(mount)
+        if folder not in self._layers:
+            self._layers.append(folder)
+        self.has_held = True
+        descriptor = self._scene.view.open(folder)
+        if not os.path.samestat(os.fstat(descriptor), os.stat(source)):
+            os.close(descriptor)
+            raise OSError(errno.ESTALE, "the host has just replaced the folder", folder)
+        return descriptor
+
+    def remove_point(self, process: Process, path: str) -> None:
+        """Removes a nested repository's `config` or `hooks`, on which a private copy is mounted."""
+        found = status_at(path)
+        if found and stat.S_ISDIR(found.st_mode):
+            if os.listdir(self._scene.view.outside(path)):
+                raise OSError(errno.ENOTEMPTY, "the layer is not empty", path)
+            for name in files_in(path, MAX_HOOK_FILES):
+                self._host.remove(process, f"{path}/{name}")
+        self._host.remove(process, path)
+        self._held.release(path)
+        self._mounts.forget(path)
+        self._layers = [folder for folder in self._layers if folder != path]
+
+    # Files whose content is judged
+
+    def role(self, path: str) -> Role | None:
+        """None for any other file, and for one that the profile or a rule protects as well."""
+        if path.endswith("/.git"):
+            return (
+                "pointer"
+                if self._mounts.is_on_host(path) and self._files.judge("write", path) is ALLOW
+                else None
+            )
+        named = _NAMED.match(path)
+        if not named or not self._is_open(path, named[1]):
+            return None
+        role = _ROLES[named[2]]
+        if role == "common":  # it alone can make a folder a repository
+            return role if self._files.judge("write", path) is ALLOW else None
+        return role if self.is_git_dir(named[1]) else None
+
+    def seen(self, path: str) -> bytes:
+        """The file as the run sees it."""
+        data = self._scene.view.read(path, MAX_CONFIG_BYTES + 1) if self._scene.view.mode(path) else b""
+        return git.todo_for_run(data) if self.role(path) == "todo" else data
+
+    def check_place(self, path: str) -> None:
+        """Only a linked worktree has a commondir, and even an empty one stops git."""
+        folder = posixpath.dirname(path)
+        linked = self.is_named_like_git_dir(folder) and posixpath.dirname(folder).endswith("/worktrees")
+        if self.role(path) == "common" and not linked:
+            raise Refused("it would point git at other hooks and settings")
+
+    def deliver(self, process: Process, path: str, content: Content) -> None:
+        """Gives the host what it may have of a file that the run has written."""
+        role, data = self.role(path), content.data
+        found = status_at(path)
+        self.check_place(path)
+        if not role or not stat.S_ISREG(content.mode) or (found and not stat.S_ISREG(found.st_mode)):
+            raise Refused("it must be a regular file")
+        if role == "config":
+            self._deliver_config(process, path, content)
+            return
+        if role == "todo":
+            data = git.todo_for_host(data)
+        elif role == "strategy" and b"/" in data:
+            raise Refused("a merge strategy with a slash in its name would start a program of the project's")
+        elif role in ("pointer", "common"):
+            self._check_pointer(path, role, data)
+        self._host.replace(process, path, Content(content.mode, data))
+
+    def _check_pointer(self, path: str, role: Role, data: bytes) -> None:
+        folder = posixpath.dirname(path)
+        text = os.fsdecode(data).rstrip("\r\n")
+        if "\0" in text or (role == "pointer" and not text.startswith("gitdir: ")):
+            if role == "pointer" and not text.startswith("gitdir:"):
+                return  # git takes it for no pointer at all
+            raise Refused("git would read it in another way than it seems")
+        named = posixpath.join(folder, text.removeprefix("gitdir: ") if role == "pointer" else text)
+        target = posixpath.normpath(named)
+        if role == "common":
+            fits = target == folder.rpartition("/worktrees/")[0]
+        else:
+            hosts = self._files.placing(target).level in ("write", "read_only") and not self._files.hiding(
+                target
+            )
+            fits = hosts and self.is_named_like_git_dir(target) and not target.startswith("/proc/")
+        if not fits or os.path.realpath(named) != target:
+            raise Refused("it would point git at a folder that is not guarded")
+
+    def _deliver_config(self, process: Process, path: str, content: Content) -> None:
+        git_dir, stored = self._as_named(posixpath.dirname(path)), read_content(path)
+        host, seen = stored.data if stored else b"", self.seen(path)
+        # A CI step sees the file without its tokens.
+        hides_tokens = without_tokens(host) != host and without_tokens(seen) == seen
+
+        def real(text: bytes) -> bytes:
+            return with_tokens(text, host) if hides_tokens else text
+
+        before, after = _settings_in(host), _settings_in(real(content.data))
+        was_seen = (repository.parse_config(real(seen)) or ()) if seen != host else before
+        harmless, risky = git.changed_keys(was_seen, after, git_dir)
+        held_before = self._held.settings(path)
+        risky = {**risky, **{key: values for key, values in harmless.items() if key in held_before}}
+        new = real(content.data)
+        if git.risky_change(before, after, git_dir):
+            new = self._held.edited(
+                host, {key: values for key, values in harmless.items() if key not in risky}
+            )
+            if git.risky_change(before, _settings_in(new), git_dir):
+                raise Refused("the harmless settings cannot be told from the others")
+        if not stored:
+            self._host.replace(process, path, Content(content.mode, new))
+        elif new != host:
+            self._host.rewrite(process, path, new)
+        if risky or held_before:
+            self._held.hold_settings(path, git.values_of(_settings_in(new)), risky)
+        if risky:
+            self.has_held = True
+            self._scene.recorder.record(process, "write", path, HELD)
+            self._note_hook_folders(risky.get("core.hookspath", ()), path)
+        if new != content.data or self._mounts.at(path):
+            self._mounts.show(path, content.data)
+
+    def _note_hook_folders(self, values: tuple[str, ...], config: str) -> None:
+        top = checkout_top(self._files.project.root, self._files.home)
+        if top and not self.is_nested(config):
+            self._hook_folders += git.hook_folders_in(top, values)
+
+    def check_new_repository(self, mark: str) -> None:
+        """A folder that is about to get git's last mark must hold nothing that the guard would have held."""
+        folder = posixpath.dirname(mark)
+        others = (f"{folder}/{name}" for name in MARKS if f"{folder}/{name}" != mark)
+        if not self._mounts.is_on_host(mark) or self.is_git_dir(folder) or not all(map(status_at, others)):
+            return
+        hooks = status_at(folder + "/hooks")
+        if hooks and not (
+            stat.S_ISDIR(hooks.st_mode)
+            and all(name.endswith(".sample") for name in files_in(folder + "/hooks", MAX_HOOK_FILES))
+        ):
+            raise Refused("it would make a repository of a folder that has hooks")
+        for name in (*git.CONFIG_NAMES, "commondir", "rebase-merge"):
+            if status_at(f"{folder}/{name}") and not _is_harmless_config(f"{folder}/{name}"):
+                raise Refused(
+                    f"it would make a repository of a folder whose {name} is not known to be harmless"
+                )
+
+
+def _settings_in(text: bytes) -> tuple[git.KeyValue, ...]:
+    if len(text) > MAX_CONFIG_BYTES:
+        raise Refused(f"the configuration is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB")
+    settings = repository.parse_config(text)
+    if settings is None:
+        raise Refused("git cannot read the configuration")
+    return settings
+
+
+def _is_harmless_config(path: str) -> bool:
+    """It must also have no other name and no writer, through which it could still be changed."""
+    with suppress(OSError, Refused), open(kernel.open_real(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not has_writer(file.fileno()):
+            settings = _settings_in(file.read(MAX_CONFIG_BYTES + 1))
+            return posixpath.basename(path) in git.CONFIG_NAMES and not git.risky_change((), settings, "")
+    return False

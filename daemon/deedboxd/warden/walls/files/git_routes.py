@@ -1,0 +1,183 @@
+"""Sends each change that concerns a git folder the way that `GitFiles` has for it.
+
+Whatever could give a guarded file a second name, or bring one in unseen, is refused here: a link, an
+exchange, a folder moved in whole. Some of those get EXDEV, which programs answer by copying, file by file.
+"""
+
+import errno
+import os
+import posixpath
+import re
+import stat
+
+from deedboxd.host.contents import ChangeLock, Content, content_of, status_at
+from deedboxd.policy.judgement import ALLOW
+from deedboxd.policy.patterns import within
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.listener import Call
+from deedboxd.warden.walls.calls.lookup import Place
+from deedboxd.warden.walls.files.attempt import WRITING, Attempt
+from deedboxd.warden.walls.files.checkouts import Checkouts
+from deedboxd.warden.walls.files.drafts import Drafts
+from deedboxd.warden.walls.files.git_files import HELD, MARKS, GitFiles, Refused
+from deedboxd.warden.walls.files.host_files import HostFiles
+from deedboxd.warden.walls.files.mount_table import MountTable
+from deedboxd.warden.walls.files.requests import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    Alter,
+    Create,
+    Delete,
+    Link,
+    Open,
+    Rename,
+    Request,
+)
+
+
+class GitRoutes:
+    def __init__(
+        self,
+        scene: Scene,
+        mounts: MountTable,
+        host: HostFiles,
+        git: GitFiles,
+        checkouts: Checkouts,
+        drafts: Drafts,
+    ) -> None:
+        self._scene, self._mounts, self._host = scene, mounts, host
+        self._git, self._checkouts, self._drafts = git, checkouts, drafts
+
+    def perform(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
+        """`places` ends with the place that is changed. A link's or a rename's source comes before it."""
+        git, place = self._git, places[-1]
+        own, history = self._scene.policy.files.project.git_common_dir, self._checkouts.history
+        if own and history and any(git.steers(each.path) and within(each.path, own) for each in places):
+            history.begin()
+        folders = [git.hook_folder(each.path) for each in places]
+        if any(folders) and not self._removes_nested_hook(request, place):
+            attempt.require_lock()
+            self._in_layer(attempt, request, places, folders)
+            return
+        self._check_arrival(attempt, request, places)
+        if isinstance(request, Delete):
+            self._delete(attempt, request, place)
+        elif isinstance(request, Create) and request.kind == stat.S_IFDIR:
+            attempt.perform(request, places, ALLOW if git.leads_to_layer(place.path) else None)
+        elif git.role(place.path) and not any(stat.S_ISDIR(each.mode) for each in places):
+            attempt.require_lock()
+            self._judged_by_content(attempt, request, places)
+        else:
+            if isinstance(request, Rename) and place.name == "index":
+                self._checkouts.mark_index(places[0].path, posixpath.dirname(place.path))
+            attempt.perform(request, places)
+
+    def _removes_nested_hook(self, request: Request, place: Place) -> bool:
+        """`rm -r` of a clone must remove it from the host."""
+        on_host = self._mounts.is_on_host(place.path)
+        return isinstance(request, Delete) and on_host and self._git.is_nested(place.path)
+
+    def _in_layer(
+        self, attempt: Attempt, request: Request, places: list[Place], folders: list[str | None]
+    ) -> None:
+        folder = folders[-1]
+        if not folder or any(each != folder for each in folders):
+            raise OSError(errno.EXDEV, "the hooks are on a mount of their own")
+        layer = attempt.lookup.keep(self._git.open_layer(folder))
+        again = [attempt.lookup.beneath(layer, each.path.removeprefix(folder + "/")) for each in places]
+        attempt.perform(request, again, HELD)
+
+    def _check_arrival(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
+        git, source, place = self._git, places[0], places[-1]
+        if isinstance(request, Alter | Delete) or (place.found and not isinstance(request, Rename)):
+            return
+        if isinstance(request, Rename) and request.flags & RENAME_EXCHANGE:
+            if any(self._is_delicate(each.path) for each in places):
+                raise OSError(errno.EINVAL, "git's files cannot be exchanged")
+            return
+        if place.name in MARKS:
+            attempt.require_lock()
+            git.check_new_repository(place.path)
+        if isinstance(request, Link) and (git.role(source.path) or git.steers(source.path)):
+            raise OSError(errno.EXDEV, "a second name would not be guarded")
+        if not self._is_delicate(place.path):
+            return
+        kind = request.kind if isinstance(request, Create) else stat.S_IFMT(source.mode)
+        # A new repository tries whether the disk has symlinks, with one that leads nowhere.
+        is_trial = isinstance(request, Create) and request.text == "testing" and not git.role(place.path)
+        if kind == stat.S_IFLNK and not (is_trial and re.fullmatch(r"t\w{6}", place.name)):
+            raise Refused("git would follow a symlink there to files that are not guarded")
+        stays_whole = git.is_named_like_git_dir(source.path) and place.path.endswith(".git")
+        moves_folder = isinstance(request, Rename) and kind == stat.S_IFDIR and not stays_whole
+        if isinstance(request, Link) or moves_folder:
+            raise OSError(errno.EXDEV, "what arrives there must be judged file by file")
+
+    def _is_delicate(self, path: str) -> bool:
+        git = self._git
+        in_git_dir = git.is_named_like_git_dir(path) or path.endswith(".git/modules") or git.steers(path)
+        return self._mounts.is_on_host(path) and bool(in_git_dir or git.role(path) or git.takes_layer(path))
+
+    def _delete(self, attempt: Attempt, request: Delete, place: Place) -> None:
+        mount = self._mounts.at(place.path)
+        if not mount or mount.kind not in ("layer", "stand_in") or request.is_folder != mount.is_dir:
+            attempt.perform(request, [place])
+        elif (
+            self._git.is_nested(place.path) and self._scene.policy.files.judge("delete", place.path) is ALLOW
+        ):
+            attempt.require_lock()
+            self._git.remove_point(attempt.process, place.path)
+        elif not self._git.is_generated(place.path):
+            attempt.perform(request, [place])
+        elif os.listdir(self._scene.view.outside(place.path)):
+            raise OSError(errno.ENOTEMPTY, "the layer is not empty")
+        # Else it is empty inside, which is as near to gone as a mount point gets. The host keeps its hooks.
+
+    def _judged_by_content(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
+        source, place = places[0], places[-1]
+        match request:
+            case Open(flags=flags) if not place.found or (flags & WRITING and stat.S_ISREG(place.mode)):
+                if place.found and flags & os.O_CREAT and flags & os.O_EXCL:
+                    raise OSError(errno.EEXIST, "it exists")
+                self._open_draft(attempt, request, place)
+            case Rename(flags=flags):
+                if place.found and flags & RENAME_NOREPLACE:
+                    raise OSError(errno.EEXIST, "it exists")
+                content = content_of(attempt.lookup.pin(source))
+                if not content or self._scene.policy.files.judge("delete", source.path) is not ALLOW:
+                    raise OSError(errno.EXDEV, "it can only be copied there")
+                if source.path != place.path:
+                    self._git.deliver(attempt.process, place.path, content)
+                    attempt.perform(Delete(request.source, False), [source])
+            case Alter(mode=mode, truncates=False) if (
+                mode is None or mode & 0o422 == 0o400 | place.mode & 0o22
+            ):
+                attempt.perform(request, places, ALLOW)  # git tries the x bit, to see if the disk has one
+            case Open():
+                attempt.perform(request, places)
+            case _ if place.found and not isinstance(request, Alter):
+                raise OSError(errno.EEXIST, "it exists")
+            case _:
+                raise Refused("it can only be written whole")
+
+    def _open_draft(self, attempt: Attempt, request: Open, place: Place) -> None:
+        """An empty file stands on the host until the draft is finished."""
+        process, path = attempt.process, place.path
+        self._git.check_place(path)
+        if not place.found:
+            os.close(attempt.create_file(request, place, ALLOW))
+
+        def deliver(data: bytes, call: Call | None) -> None:
+            with ChangeLock(self._scene.launch.state, alone=True):
+                found = status_at(path)
+                try:
+                    if found:
+                        self._git.deliver(process, path, Content(found.st_mode, data))
+                except Refused as refused:
+                    self._scene.recorder.record(process, "write", path, refused.judgement)
+                    if not place.found:
+                        self._host.remove(process, path)
+            if call:
+                self._scene.listener.proceed(call)
+
+        content = b"" if request.flags & os.O_TRUNC else self._git.seen(path)
+        attempt.hand_out(self._drafts, request.flags, content, deliver)

@@ -1,0 +1,100 @@
+"""Hooks and git settings that a run installs work inside at once, and are held from the host."""
+
+import pytest
+
+from deedboxd.host.held import Held
+
+INSTALL = "printf '#!/bin/sh\\necho hooked; exit 1\\n' > FOLDER/pre-commit; chmod +x FOLDER/pre-commit"
+COMMIT = "git commit -q --allow-empty -m x 2>&1"
+
+
+@pytest.fixture
+def repository(box):
+    box.host("git init -q; git commit -q --allow-empty -m first")
+    return box
+
+
+def held(box):
+    return Held(str(box.root / "deedbox"), str(box.project))
+
+
+@pytest.mark.parametrize(
+    "install",
+    [
+        INSTALL.replace("FOLDER", ".git/hooks"),
+        "git config core.hooksPath .husky/_; mkdir -p .husky/_;" + INSTALL.replace("FOLDER", ".husky/_"),
+    ],
+    ids=["git's own folder", "a generated folder"],
+)
+def test_a_hook_works_inside_at_once_and_reaches_the_host_when_it_is_applied(repository, install):
+    box = repository
+    first = box.run(f"set -e; {install}; {COMMIT}")
+    assert first.stdout == "hooked\n" and "deedbox allow" in first.stderr and "denied" not in first.stderr
+    later = box.run(COMMIT)
+    assert (later.stdout, later.stderr) == ("hooked\n", "")
+    assert box.host(COMMIT + "; find . -name pre-commit") == ""
+
+    for change in held(box).changes():
+        held(box).apply(change)
+    assert box.call(["bash", "-c", COMMIT]).stdout == "hooked\n"
+    assert held(box).changes() == []
+
+
+def test_the_users_own_hook_wins_and_a_run_cannot_remove_it(repository):
+    box = repository
+    box.run(INSTALL.replace("FOLDER", ".git/hooks"))
+    box.host(INSTALL.replace("FOLDER", ".git/hooks").replace("hooked", "mine"))
+    assert box.run(COMMIT).stdout == "mine\n"
+    assert box.run("rm .git/hooks/pre-commit && " + COMMIT).returncode == 0
+    assert box.call(["bash", "-c", COMMIT]).stdout == "mine\n"
+    (change,) = held(box).changes()
+    held(box).drop(change)
+    assert box.run(COMMIT).stdout == "mine\n"
+
+
+def test_installing_the_hooks_that_the_host_has_holds_nothing(repository):
+    install = "git config core.hooksPath .husky/_; mkdir -p .husky/_;" + INSTALL.replace("FOLDER", ".husky/_")
+    repository.host(install)
+    result = repository.run("set -e;" + install)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_harmless_settings_reach_the_host_beside_held_ones(repository):
+    box = repository
+    box.host("git config core.pager less")
+    box.run("git config core.editor ed; git config user.name Inside; git config --unset core.pager")
+    box.host("git config user.email outside@example.org")
+    show = "for key in core.editor core.pager user.name user.email; do echo $(git config --local $key); done"
+    assert box.host(show) == "\nless\nInside\noutside@example.org\n"
+    assert box.run(show).stdout == "ed\n\nInside\noutside@example.org\n"
+
+    box.run("git config --unset core.editor; git config core.pager less; git remote add origin ../x")
+    assert held(box).changes() == [] and box.host("git remote") == "origin\n"
+
+
+def test_a_repository_with_held_hooks_can_be_copied_moved_and_removed(repository):
+    box = repository
+    text = "set -e; git init -q sub; git -C sub config core.editor ed;" + INSTALL.replace(
+        "FOLDER", "sub/.git/hooks"
+    )
+    assert box.run(text).returncode == 0
+    result = box.run(
+        "set -e; cp -a sub copy; mv sub moved; git -C moved config core.editor; rm -rf copy moved"
+    )
+    assert (result.returncode, result.stdout) == (0, "ed\n"), result.stderr
+    assert box.host("ls") == "" and held(box).changes() == []
+
+
+@pytest.mark.parametrize("guarded", [True, False], ids=["sandbox", "control"])
+def test_an_exec_line_that_a_run_leaves_in_a_rebase_runs_only_inside(repository, guarded):
+    box = repository
+    box.host("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done")
+    stop = "git rebase -q --exec false HEAD~2; echo 'x touch ran' > .git/rebase-merge/git-rebase-todo"
+    box.run(stop) if guarded else box.call(["bash", "-c", stop])
+    box.host("cp -a . ../copy")
+    outside = box.call(["git", "rebase", "--continue"], cwd=box.root / "copy")
+    assert (box.root / "copy/ran").exists() != guarded
+    if guarded:
+        assert "deedbox run git rebase --continue" in outside.stderr
+        inside = box.run("git rebase --continue")
+        assert inside.returncode == 0 and "DEEDBOX" not in inside.stderr and (box.project / "ran").exists()
