@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
         prog="deedbox allow",
         allow_abbrev=False,
         description="Let this project's runs do one more thing, from the next run on. The grant is yours "
-        "alone, and lies outside the checkout. With no argument, go through what was last refused.",
+        "alone, and lies outside the checkout. With no argument, go through what was last refused or held.",
     )
     made.add_argument(
         "words", nargs="*", metavar="WHAT", help="HOST[:PORT], localhost:PORT, a PATH to read, or a VARIABLE"
@@ -59,8 +59,8 @@ def parser() -> argparse.ArgumentParser:
         made.add_argument(option, dest=key, action="append", default=[], metavar=name, help=text)
     actions = made.add_mutually_exclusive_group()
     actions.add_argument("--shared", action="store_true", help="write it to .deedbox.toml, for everyone")
-    actions.add_argument("--list", action="store_true", help="show this project's grants")
-    actions.add_argument("--revoke", action="store_true", help="take it back")
+    actions.add_argument("--list", action="store_true", help="show this project's grants and held changes")
+    actions.add_argument("--revoke", action="store_true", help="take a grant back, or drop a held change")
     return made
 
 
@@ -73,32 +73,39 @@ def _allow(stub: GrantsStub, word: api.GrantWord, shared: bool) -> int:
                 f"{offer.link} passes through a link, which a run could have made. It would let runs "
                 f"{offer.opens}. If you mean that, first run: {offer.command}"
             )
-        if offer.link and not _ask(offer):
-            return 1
+        if (offer.link or offer.held) and sys.stdin.isatty():
+            if not _ask(offer):
+                return 1
+        else:
+            _show(offer)
         _accept(stub, found, offer, shared)
-        if offer.warning and not offer.link:
-            print(offer.warning)
     return 0
 
 
 def _go_through(stub: GrantsStub, shared: bool) -> None:
     found = stub.ProposeGrant(api.ProposeGrantRequest(context=caller_context()))
     if not found.offers:
-        print(f"Nothing that a grant would lift was refused lately in {_project(found)}.")
+        print(f"In {_project(found)}, nothing is held, and no recent denial is left that a grant would lift.")
     for offer in found.offers:
         if _ask(offer):
             _accept(stub, found, offer, shared)
 
 
-def _ask(offer: api.Offer) -> bool:
-    """Anything but a clear yes is no."""
+def _show(offer: api.Offer) -> None:
+    if offer.diff:
+        print(offer.diff)
     if offer.link:
         print(f"{offer.link} passes through a link, which a run could have made.")
     if offer.warning:
         print(offer.warning)
+
+
+def _ask(offer: api.Offer) -> bool:
+    """Anything but a clear yes is no."""
+    _show(offer)
     if sys.stdin.isatty():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a key that was pressed earlier answers nothing
-    print(f"Let runs {offer.opens}? [y/N] ", end="", flush=True)
+    print(f"{'Apply' if offer.held else 'Let runs'} {offer.opens}? [y/N] ", end="", flush=True)
     typed = sys.stdin.buffer.readline()
     if not (typed and sys.stdin.isatty()):
         print()
@@ -110,19 +117,24 @@ def _ask(offer: api.Offer) -> bool:
 
 def _accept(stub: GrantsStub, found: api.Offers, offer: api.Offer, shared: bool) -> None:
     note = stub.AcceptOffer(api.AcceptOfferRequest(context=caller_context(), offer=offer, shared=shared)).note
-    print(f"Runs in {_project(found)} may now {offer.opens}. {note}".rstrip())
+    done = "Applied" if offer.held else f"Runs in {_project(found)} may now"
+    print(f"{done} {offer.opens}. {note}".rstrip())
 
 
 def _list(stub: GrantsStub) -> None:
     found = stub.ListGrants(api.ListGrantsRequest(context=caller_context()))
-    print(f"Runs in {_project(found)} may:" if found.offers else f"{_project(found)} has no grants.")
-    for offer in found.offers:
+    grants = [offer for offer in found.offers if not offer.held]
+    print(f"Runs in {_project(found)} may:" if grants else f"{_project(found)} has no grants.")
+    for offer in grants:
         print(f"  {offer.opens}" + (f"\n    {offer.warning}" if offer.warning else ""))
+    for offer in found.offers:
+        if offer.held:
+            print(f"The host has not received {offer.opens}. To see and apply it: {offer.command}")
 
 
 def _revoke(stub: GrantsStub, word: api.GrantWord) -> None:
     for offer in stub.RevokeGrant(api.RevokeGrantRequest(context=caller_context(), word=word)).offers:
-        print(f"Revoked, from the next run on: {offer.opens}.")
+        print(f"Dropped {offer.opens}." if offer.held else f"Revoked, from the next run on: {offer.opens}.")
 
 
 def _project(found: api.Offers) -> str:

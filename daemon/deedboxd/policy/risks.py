@@ -34,6 +34,7 @@ _DISK = re.compile(r"/dev(/(sd|vd|xvd|nvme|mmcblk|dm-|loop|mapper|disk|k?mem|inp
 # Docker's API, and the debuggers of Chromium and Node.
 _POWERFUL_PORTS = ("2375", "2376", "9222", "9229")
 _WHOLE_HOST = "This amounts to the whole host: "
+RUNS_OUTSIDE = _WHOLE_HOST + "what a run writes there is run later, outside the sandbox, as you."
 
 
 def risk_of(setting: Setting, profile: Profile, root: str, home: str) -> str:
@@ -74,7 +75,7 @@ def _path_risk(key: str, path: str, profile: Profile, root: str, home: str) -> s
     if key == "files.write":
         run_later = (from_profile(text, root, home) for text in RUN_LATER)
         if within(home, path) or RUN_LATER_ANYWHERE.search(path) or any(map(meets, run_later)):
-            return _WHOLE_HOST + "what a run writes there is run later, outside the sandbox, as you."
+            return RUNS_OUTSIDE
     if within(home, path):
         return "A run can then read your documents and your other projects."
     hidden = (from_profile(entry.value, root, home) for entry in profile.files.hide)

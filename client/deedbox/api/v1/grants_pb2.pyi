@@ -77,6 +77,8 @@ class Offer(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     opens: _builtins.str
     """Completes "Runs may ...". This and the other texts are safe to print."""
     command: _builtins.str
@@ -85,8 +87,12 @@ class Offer(_message.Message):
     """What a person should know about it."""
     link: _builtins.str
     """The path as it was typed, if a link led elsewhere. A person must see `opens` before this is accepted."""
+    diff: _builtins.str
+    """For held changes, in place of items: their diff, and the digest of each. `opens` then completes "Apply ..."."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProfileItem]: ...
+    @_builtins.property
+    def held(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -95,10 +101,12 @@ class Offer(_message.Message):
         command: _builtins.str = ...,
         warning: _builtins.str = ...,
         link: _builtins.str = ...,
+        diff: _builtins.str = ...,
+        held: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "items", b"items", "link", b"link", "opens", b"opens", "warning", b"warning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "diff", b"diff", "held", b"held", "items", b"items", "link", b"link", "opens", b"opens", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -137,7 +145,7 @@ class ProposeGrantRequest(_message.Message):
     def context(self) -> _common_pb2.Context: ...
     @_builtins.property
     def word(self) -> Global___GrantWord:
-        """Without one, the offers are for what was last refused."""
+        """Without one, the offers are for what was last refused, and for what is held."""
 
     def __init__(
         self,

@@ -13,7 +13,8 @@ from deedboxd.policy.deeds import Grant
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import read_context
 from deedboxd.tools.allow import granting
-from deedboxd.tools.allow.offers import Offer, Offers
+from deedboxd.tools.allow.offer import Offer
+from deedboxd.tools.allow.offers import Offers
 from deedboxd.tools.allow.refused import last_refused
 
 
@@ -26,13 +27,17 @@ class Grants(grants_pb2_grpc.GrantsServicer):
     ) -> grants_pb2.Offers:
         offers = self._offers(request.context)
         if not request.HasField("word"):
-            return _message(offers, last_refused(self._daemon.log, offers))
+            return _message(offers, last_refused(self._daemon.log, offers) + offers.held.offers())
         return _message(offers, [offers.for_word(os.fsdecode(request.word.text), request.word.key)])
 
     def AcceptOffer(
         self, request: grants_pb2.AcceptOfferRequest, _: grpc.ServicerContext
     ) -> grants_pb2.AcceptOfferResponse:
         offers = self._offers(request.context)
+        if request.offer.held:
+            offers.held.apply(set(request.offer.held))
+            others = ", ".join(offer.command for offer in offers.held.offers())
+            return grants_pb2.AcceptOfferResponse(note=others and f"More is held: {others}")
         settings = [as_setting(Grant(item.key, item.value)) for item in request.offer.items]
         note = granting.grant(offers, settings, shared=request.shared)
         return grants_pb2.AcceptOfferResponse(note=printable(note))
@@ -63,4 +68,6 @@ def _offer_message(offer: Offer) -> grants_pb2.Offer:
         command=offer.command,
         warning=printable(offer.warning),
         link=printable(offer.link),
+        diff=offer.diff,
+        held=offer.held,
     )

@@ -18,7 +18,8 @@ from msgspec import Struct
 from deedbox.api.text import printable
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import OPTIONS, shell_word
-from deedboxd.tools.allow.offers import Offer, Offers
+from deedboxd.tools.allow.offer import Offer
+from deedboxd.tools.allow.offers import Offers
 
 _ASKS = re.compile(r"\s*deedbox\s+allow(\s|$)")
 # An agent is not offered --shared, nor a way to switch off one of the user's own rules.
@@ -47,7 +48,7 @@ def asks_for_grant(text: str) -> bool:
 def read_request(text: str, offers: Offers) -> Request:
     """Refuses anything but one plain grant that fits in a prompt."""
     offer = offers.for_word(*_word_and_key(text))
-    if len(offer.opens) > _MAX_SHOWN:
+    if offer.held or len(offer.opens) > _MAX_SHOWN:
         raise Refusal("that is too long to show in a prompt. The user must run it in a terminal")
     # The random part keeps a saved "don't ask again" from matching, and tells two requests apart.
     return Request(offer, f": {shell_word(question(offer))} {secrets.token_hex(4)}")

@@ -9,7 +9,8 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, allow_command
 from deedboxd.policy.profile import Profile, Setting
 from deedboxd.policy.risks import risk_of
-from deedboxd.tools.allow.offers import Offer, Offers
+from deedboxd.tools.allow.offer import Offer
+from deedboxd.tools.allow.offers import Offers
 
 
 def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
@@ -37,16 +38,21 @@ def granted(offers: Offers) -> list[Offer]:
         elif os.path.realpath(path) != path:
             warning = "This passes through a link, which a grant never follows."
         listed.append(_described(offers, setting, warning))
-    return listed
+    return listed + offers.held.offers()
 
 
 def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
-    """Takes back every grant of the word. For a path, that is reading and writing alike."""
+    """Takes back every grant of the word. For a path, that is reading and writing alike.
+
+    Where changes are held at the path, it drops those instead.
+    """
     stored = read_grants(offers.folders, offers.project.root)
     # A word that spells a stored grant means that grant, whatever else it could be read as.
     found = [setting for setting in stored if setting.value == word and setting.key not in PATH_KEYS]
     if not found:
         wanted = offers.read(word, key)
+        if wanted.key == "files.show" and (dropped := offers.held.drop(offers.path_of(wanted))):
+            return [dropped]
         found = _alike(offers, wanted, stored)
     if not found and wanted.key in PATH_KEYS:
         target = offers.path_setting(wanted.key, os.path.realpath(offers.path_of(wanted)))

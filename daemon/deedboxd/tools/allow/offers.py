@@ -7,7 +7,6 @@ because something stronger still refuses, is refused with that cause.
 import os
 from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
@@ -24,9 +23,11 @@ from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.merge import describe
 from deedboxd.policy.patterns import from_profile
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.risks import risk_of
+from deedboxd.policy.risks import RUNS_OUTSIDE, risk_of
 from deedboxd.policy.terms import Policy
 from deedboxd.tools.allow import paths
+from deedboxd.tools.allow.held_changes import HeldChanges
+from deedboxd.tools.allow.offer import Offer
 
 _OPENS = {
     "files.show": "read {}",
@@ -42,22 +43,12 @@ _OPENS = {
 }
 
 
-class Offer(Struct, frozen=True):
-    settings: list[Setting]
-    # Completes "Runs may ...".
-    opens: str
-    # The command that makes it with no question.
-    command: str
-    warning: str = ""
-    # The path as typed, if a link that a run could have planted led elsewhere. A person must then confirm.
-    link: str = ""
-
-
 class Offers:
     """The offers for one caller in one project."""
 
     def __init__(self, project: Project, context: Context, folders: Folders) -> None:
         self.project, self.context, self.folders = project, context, folders
+        self.held = HeldChanges(folders.state, project)
 
     def read(self, word: str, key: str = "") -> Setting:
         """The grant that a word names, with no link followed. `key` is that of an option such as --write."""
@@ -65,7 +56,8 @@ class Offers:
             return as_setting(host_grant(word, as_address=True))
         if not key:
             is_on_disk = "\0" not in word and os.path.lexists(os.path.join(self.context.cwd, word))
-            reading = reading_of(word, is_on_disk, self.context.env)
+            is_held = self.held.offer(os.path.join(self.context.cwd, word)) is not None
+            reading = reading_of(word, is_on_disk or is_held, self.context.env)
             key = {"path": "files.show", "host": "network.allow", "variable": "env.pass"}[reading]
         if key in PATH_KEYS:
             return self.path_setting(key, os.path.normpath(paths.absolute(word, self.context)))
@@ -73,6 +65,8 @@ class Offers:
 
     def for_word(self, word: str, key: str = "") -> Offer:
         setting = self.read(word, key)
+        if setting.key == "files.show" and (held := self.held.offer(self.path_of(setting))):
+            return held
         if setting.key in PATH_KEYS:
             return self._for_path(paths.absolute(word, self.context), setting.key == "files.write")
         return self._checked([setting])
@@ -131,6 +125,8 @@ class Offers:
         grant, policy = settings[0], self.policy(settings)
         risk = risk_of(grant, policy.terms.profile, self.project.root, self.context.home)
         still = self._judge(grant, policy)
+        if grant.key == "files.write" and self.policy().files.placing(self.path_of(grant)).runs_outside:
+            risk = RUNS_OUTSIDE
         if still.action == "deny":
             source = f" ({still.source})" if still.source else ""
             cause = f"no grant lets runs {self.opens(grant)}, since this outranks it: {still.rule}{source}"

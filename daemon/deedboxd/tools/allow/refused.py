@@ -9,7 +9,8 @@ from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.learning import still_wanted
-from deedboxd.tools.allow.offers import Offer, Offers
+from deedboxd.tools.allow.offer import Offer
+from deedboxd.tools.allow.offers import Offers
 
 # An agent goes on after a denial, so the run that was refused is seldom the very last.
 RUNS_SEARCHED = 50
