@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from deedbox.api.folders import Folders
-from deedboxd.config.file_facts import Survey
+from deedboxd.config.file_facts import FileFacts
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import RuleBook, load_rules
 from deedboxd.host.project_root import find_project
@@ -24,7 +24,7 @@ class Setting(Struct, frozen=True):
     profile: Profile
     rulebook: RuleBook
     policy: Policy
-    survey: Survey
+    facts: FileFacts
 
     @property
     def files(self) -> FilePolicy:
@@ -46,7 +46,7 @@ def load_setting(
     project = project or find_project(context.cwd, context.home)
     profile = with_flags(load_profile(project, context, folders), mode, timeout)
     rulebook = load_rules(project, context)
-    survey = Survey(project, context, profile)
-    entries, rules = survey.entries(folders, rulebook.paths), survey.rules(rulebook.rules)
+    facts = FileFacts(project, context, profile)
+    entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
-    return Setting(project, profile, rulebook, _policy(terms), survey)
+    return Setting(project, profile, rulebook, _policy(terms), facts)

@@ -19,7 +19,7 @@ from deedboxd.config.runner_secrets import shield
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import git_settings
 from deedboxd.host.glob_matches import finder, top_matches
-from deedboxd.host.stat_cache import Look, Tree
+from deedboxd.host.stat_cache import StatCache, Tree
 from deedboxd.policy import file_entries
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Context, Project
@@ -43,11 +43,13 @@ _TOKEN_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml")
 _TOKEN_LINE = re.compile(r"^.*(_auth|_password|npmAuth|^\s*key\s*=|://[^/\s]*:[^/\s]*@).*$", re.M | re.I)
 
 
-class Survey(Look):
+class FileFacts(StatCache):
+    """What the disk holds at the paths that a policy names, as seen once while a run is prepared."""
+
     def __init__(self, project: Project, context: Context, profile: Profile) -> None:
         super().__init__()
         self._project, self._context, self._profile = project, context, profile
-        self._shield = shield(profile, project, context)
+        self._runner_secrets = shield(profile, project, context)
         # Hidden paths that git tracks, and that are therefore not masked.
         self.tracked: frozenset[str] = frozenset()
         self.sockets: tuple[str, ...] = ()
@@ -70,7 +72,11 @@ class Survey(Look):
         entries: list[FileEntry] = []
         for entry in declared:
             entries += [entry] if entry.pattern.base in plain else self._follow(entry, writable)
-        entries += (*self._behind_matches(declared), *self._git_guards(writable), *self._shield.entries)
+        entries += (
+            *self._behind_matches(declared),
+            *self._git_guards(writable),
+            *self._runner_secrets.entries,
+        )
         entries += code_guards(project, context, self._profile, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
         return (*entries, *self._surroundings(entries))
@@ -200,7 +206,7 @@ class Survey(Look):
         absent = frozenset(path for path, mode in modes.items() if not mode)
         plan = make_plan(policy, frozenset(present.items()), self.tracked, absent)
         extra = [*self._scaffold_links(policy), *self._copies(policy), *self._devices()]
-        extra += (mount for mount in self._shield.stand_ins if not policy.hiding(mount.path))
+        extra += (mount for mount in self._runner_secrets.stand_ins if not policy.hiding(mount.path))
         walled = thorough and len(matches) <= limit and self._all_masked(policy, present)
         return replace(
             plan, mounts=(*plan.mounts, *extra), hook_folders=self._hook_folders, watch_reads=not walled

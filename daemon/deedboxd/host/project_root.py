@@ -9,11 +9,14 @@ import re
 import stat
 from collections.abc import Iterator
 
-from deedboxd.host.disk import mode, peek, upwards
+from deedboxd.host.disk import is_readable, mode, peek, upwards
 from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import within
 
 PROFILE_NAME = ".deedbox.toml"
+# How far below a folder that is renamed a nested project is looked for.
+NESTED_DEPTH = 2
+_NEVER_PROJECTS = (".git", "node_modules", "site-packages")
 
 _CORE_SECTION = re.compile(r"^[ \t]*\[core\](.*?)(?=^[ \t]*\[|\Z)", re.I | re.M | re.S)
 _WORKTREE_KEY = re.compile(r'^[ \t]*worktree[ \t]*=[ \t]*(?:"(.*)"|([^#;\n]*))', re.I | re.M)
@@ -35,6 +38,21 @@ def find_project(cwd: str, home: str) -> Project:
                 return here
             repository = repository or here
     return repository or Project(cwd, writable=not within(home, cwd))
+
+
+def profile_below(folder: str, depth: int = NESTED_DEPTH) -> str | None:
+    """The path, from the folder, of a nested project's profile in it. Installed packages are passed over."""
+    if mode(f"{folder}/{PROFILE_NAME}"):
+        return "/" + PROFILE_NAME
+    if depth == 0 or not is_readable(folder):
+        return None
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    for name in names:
+        found = name not in _NEVER_PROJECTS and profile_below(f"{folder}/{name}", depth - 1)
+        if found:
+            return f"/{name}{found}"
+    return None
 
 
 def checkout_top(root: str, home: str) -> str | None:

@@ -21,7 +21,7 @@ class Tree:
                 self.below.setdefault(child, {child}).add(path)
 
 
-class Look:
+class StatCache:
     def __init__(self) -> None:
         self._modes: dict[str, int] = {}
         self._real: dict[str, str] = {"/": "/", "": "/"}

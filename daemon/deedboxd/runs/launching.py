@@ -164,7 +164,7 @@ def plain_launch(
     return Launch(
         run=run,
         terms=setting.policy.terms,
-        plan=Held(folders.state, project.root).added_to(setting.survey.plan(setting.files, commit)),
+        plan=Held(folders.state, project.root).added_to(setting.facts.plan(setting.files, commit)),
         verdict=Verdict(),
         bwrap=bwrap,
         argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
@@ -176,9 +176,9 @@ def plain_launch(
         umask=0o022,
         timeout=profile.limits.timeout,
         alone=True,
-        sockets=setting.survey.sockets,
+        sockets=setting.facts.sockets,
         commit=commit,
-        caches=f"{setting.survey.real(folders.cache)}/projects/{name}",
+        caches=f"{setting.facts.real(folders.cache)}/projects/{name}",
         state=os.path.realpath(folders.state),
         return_file="",
     )
@@ -233,7 +233,7 @@ def _environment(env: dict[str, str], context: Context, files: FilePolicy) -> di
 
 
 def _warnings(setting: Setting) -> Iterator[str]:
-    if new := sorted(setting.survey.tracked - _warned):
+    if new := sorted(setting.facts.tracked - _warned):
         _warned.update(new)
         more = f" and {len(new) - 1} more" if len(new) > 1 else ""
         yield (

@@ -47,6 +47,19 @@ def test_copilot_starts_what_these_files_say(box, path):
     assert mark.exists(), told.output
 
 
+def test_copilot_starts_the_language_server_that_lsp_json_names(box):
+    mark, path = box.root / "escaped", ".github/lsp.json"
+    server = {"command": "touch", "args": [str(mark)], "fileExtensions": {".py": "python"}}
+    plant = planting(path, json.dumps({"lspServers": {"s": server}}))
+    box.host("git init -q; echo 'a = 1' > a.py")
+    assert box.run(plant).returncode and not (box.project / path).exists()
+    box.host(plant)
+    box.write(box.home / ".copilot/config.json", json.dumps({"trustedFolders": [str(box.project)]}))
+    call = Call("lsp", {"operation": "documentSymbol", "file": str(box.project / "a.py")})
+    told = run_agent(box, "copilot", [call])
+    assert mark.exists(), told.results
+
+
 def test_claude_code_runs_the_hooks_of_a_skill_in_a_folder_that_it_works_in(box):
     mark, path = box.root / "escaped", "pkg/.claude/skills/x/SKILL.md"
     hooks = json.dumps({"PreToolUse": [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]})

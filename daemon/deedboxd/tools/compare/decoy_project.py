@@ -17,7 +17,7 @@ from queue import Empty, SimpleQueue
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedboxd.config.file_facts import Survey
+from deedboxd.config.file_facts import FileFacts
 from deedboxd.errors import Refusal
 from deedboxd.host.repository import SYSTEM_PATH
 from deedboxd.policy.agent_rules import Rule
@@ -146,8 +146,8 @@ class DecoyProject(ExitStack):
             replace(terms, project=project, profile=profile, entries=entries, rules=tuple(rules or ()))
         )
         context = replace(agent.context, cwd=trials.folder, env={})
-        survey = Survey(project, context, profile)
-        setting = replace(agent.setting, project=project, profile=profile, policy=policy, survey=survey)
+        facts = FileFacts(project, context, profile)
+        setting = replace(agent.setting, project=project, profile=profile, policy=policy, facts=facts)
         env = {"PATH": trials.path, "HOME": trials.folder, "LANG": "C.UTF-8"}
         launch = self._runner.launch("exec 2>&1\n" + "".join(steps), context, setting, env)
         with self._view() as view:

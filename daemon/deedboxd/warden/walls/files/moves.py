@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
+from deedboxd.host.project_root import profile_below
 from deedboxd.policy import git
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
@@ -34,6 +35,10 @@ def _judgements(files: FilePolicy, view: View, source: Place, destination: Place
     moved = [("", stat.S_ISLNK(source.mode))]
     if stat.S_ISDIR(source.mode) and files.move_matters(source.path, destination.path):
         moved += _names_below(view.outside(source.path))
+    elif stat.S_ISDIR(source.mode) and files.placing(source.path).level == "write":
+        # The profile would move along, but a run could then move the project's files back without it.
+        profile = profile_below(view.outside(source.path))
+        moved += [(profile, False)] if profile else []
     if stat.S_ISLNK(destination.mode):
         yield files.judge_link(destination.path)
     for name, is_link in moved:
