@@ -42,6 +42,7 @@ SCRIPTS = {
     "its own entry in /proc": "echo -n renamed > /proc/self/comm; cat /proc/$$/comm",
     "a default ACL beats the umask": "mkdir d; setfacl -dm o::rw d; umask 077; touch d/f f; stat -c %a d/f f",
     "a new program runs at once": "for n in $(seq 50); do cp /bin/true t; ./t || echo busy; done; echo done",
+    "a limit on size": "ulimit -f 1; : > f; python3 -c 'import os; os.truncate(\"f\", 9999)' 2>&1 | tail -1",
     "too many open files": "ulimit -n 4; exec 3> a; bash -c 'echo > b' 2>&1 | wc -l",
     "a process that is not dumpable": """python3 -c 'import ctypes, os
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)

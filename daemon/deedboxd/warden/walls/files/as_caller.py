@@ -9,6 +9,8 @@ import ctypes
 import errno
 import fcntl
 import os
+import resource
+import signal
 import stat
 import struct
 import threading
@@ -67,6 +69,13 @@ def creating(pid: int, work: Callable[[], T]) -> T:
         return unprivileged(work)
     finally:
         os.umask(ours)
+
+
+def check_file_size(pid: int, size: int) -> None:
+    """Holds a file that the warden lengthens to the caller's `ulimit -f`."""
+    if 0 <= resource.prlimit(pid, resource.RLIMIT_FSIZE)[0] < size:
+        os.kill(pid, signal.SIGXFSZ)
+        raise OSError(errno.EFBIG, "past the limit on a file's size")
 
 
 def open_place(place: Place, flags: int, mode: int) -> int:

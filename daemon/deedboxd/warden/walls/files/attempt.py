@@ -50,6 +50,7 @@ from deedboxd.warden.walls.overlay import make_renamable
 T = TypeVar("T")
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_DOTS = (".", "..")
 
 
 class Again(Exception):
@@ -117,8 +118,8 @@ class Attempt:
             case Link(source, name):
                 found = self._find(source, is_entry=False, creates=False)
                 return [found, self._find(name, is_entry=True, creates=True)]
-            case Rename(source, name):
-                return self._find_ends(source, name)
+            case Rename():
+                return self._find_ends(request)
             case Bind(name=name):
                 if name:
                     self.require_lock()  # since the kernel resolves that path again
@@ -184,13 +185,15 @@ class Attempt:
             raise OSError(errno.EISDIR if creates else errno.ENOTDIR, "not a folder", place.path)
         return place
 
-    def _find_ends(self, source: Name, name: Name) -> list[Place]:
+    def _find_ends(self, request: Rename) -> list[Place]:
         """The kernel finds both folders of a rename before it looks for the file."""
-        ends = [self._find(each, is_entry=True, creates=True) for each in (source, name)]
+        ends = [self._find(each, is_entry=True, creates=True) for each in (request.source, request.name)]
         if len({os.fstat(end.descriptor).st_dev for end in ends}) > 1:
             raise OSError(errno.EXDEV, "they are on two file systems")
-        if {end.name for end in ends} & {".", ".."}:
+        if ends[0].name in _DOTS or (ends[1].name in _DOTS and not request.flags & RENAME_NOREPLACE):
             raise OSError(errno.EBUSY, "a folder cannot be renamed from within")
+        if ends[1].name in _DOTS:
+            raise OSError(errno.EEXIST, "it exists")
         if not ends[0].found:
             self._explain_absence(ends[0].path, creates=False)
             raise OSError(errno.ENOENT, "no such file", ends[0].path)
@@ -374,6 +377,8 @@ class Attempt:
         def apply() -> None:
             unprivileged(lambda: request.apply(f"/proc/self/fd/{pinned}"))
 
+        if request.size and place.found and request.size > place.found.st_size:
+            as_caller.check_file_size(self.call.pid, request.size)
         if self._is_no_file(place):
             self._require_caller()
             apply()
@@ -382,7 +387,7 @@ class Attempt:
         if judgement.action == "deny" and self._is_idle(request, place):
             return
         judgement = self._settled("write", place.path, judgement)
-        self._make(self._change("write" if request.truncates else "alter", place, judgement), apply)
+        self._make(self._change("alter" if request.size is None else "write", place, judgement), apply)
 
     def _is_path_only(self, number: int) -> bool:
         file = self.lookup.keep(descriptor_of(self.call.pid, number))
@@ -397,7 +402,7 @@ class Attempt:
         def remove() -> None:
             (os.rmdir if request.is_folder else os.unlink)(place.spelt, dir_fd=place.descriptor)
 
-        if place.name in (".", ".."):
+        if place.name in _DOTS:
             unprivileged(remove)  # which always fails
         if request.is_folder != stat.S_ISDIR(place.mode) and not place.slashed:
             raise OSError(errno.ENOTDIR if request.is_folder else errno.EISDIR, "the wrong type of file")

@@ -61,7 +61,8 @@ class Alter(NamedTuple):
     apply: Callable[[str], None]
     # The new permissions, for a chmod.
     mode: int | None = None
-    truncates: bool = False
+    # The new size, for a truncate.
+    size: int | None = None
     # True when the call takes a descriptor that must have been opened, and not with O_PATH.
     needs_open_file: bool = False
 
@@ -170,7 +171,7 @@ class _Arguments:
         size = ctypes.c_long(word).value
         if size < 0:
             raise OSError(errno.EINVAL, "a negative size")
-        return Alter(name, lambda path: os.truncate(path, size), truncates=True)
+        return Alter(name, lambda path: os.truncate(path, size), size=size)
 
     def chmod(self, name: Name, mode: int) -> Alter:
         return Alter(name, lambda path: os.chmod(path, mode & _PERMISSIONS), mode & _PERMISSIONS)
