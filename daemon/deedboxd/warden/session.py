@@ -65,7 +65,7 @@ def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
             case None, _:
                 break
 
-    # Each run still sweeps up after its last process.
+    # Each run still reports its end, and closes its journal.
     namespaces.end()
     deadline = time.monotonic() + _ENDING_SECONDS
     for run in list(runs.values()):
