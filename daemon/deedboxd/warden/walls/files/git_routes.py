@@ -148,9 +148,7 @@ class GitRoutes:
                 if source.path != place.path:
                     self._git.deliver(attempt.process, place.path, content)
                     attempt.perform(Delete(request.source, False), [source])
-            case Alter(mode=mode, size=None) if (
-                mode is None or mode & 0o422 == 0o400 | place.mode & 0o22
-            ):
+            case Alter(mode=mode, size=None) if mode is None or mode & 0o422 == 0o400 | place.mode & 0o22:
                 attempt.perform(request, places, ALLOW)  # git tries the x bit, to see if the disk has one
             case Open():
                 attempt.perform(request, places)
