@@ -14,8 +14,6 @@ from deedbox.fast.fields import Ended, RunRequest, Start
 from deedbox.fast.relay import Relay
 from deedbox.fast.small_grpc import Call, Message, field
 
-ENDED_STATUS = Ended.STATUS
-
 
 def run(
     context: bytes,

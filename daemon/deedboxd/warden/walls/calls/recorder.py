@@ -37,12 +37,10 @@ class Recorder:
         if refused and is_routine(kind, target, process.program, process.argv):
             judgement = replace(judgement, probe=True)
         deed = self._deed(process, kind, target, judgement, **fields)
-        key = (kind, target, deed.destination, deed.argv, deed.chain, judgement)
         with self._lock:
-            if (first := self._batch.setdefault(key, deed)) is not deed:
-                first.count += deed.count
-                first.sent += deed.sent
-                first.received += deed.received
+            first = self._batch.setdefault(deed.identity(), deed)
+            if first is not deed:
+                first.absorb(deed)
             elif len(self._batch) >= MAX_BATCH:
                 self.flush()
 
