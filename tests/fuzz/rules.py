@@ -8,7 +8,7 @@ from deedbox.fast import claude_shell
 from deedboxd.policy.agent_rules import Place, RuleFile
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
 from deedboxd.policy.patterns import PatternSet
-from deedboxd.policy.scripts import is_script_or_tool
+from deedboxd.policy.roles import role_of
 from deedboxd.rules import coverage, shell
 from deedboxd.rules.dialects import read_dialect
 from deedboxd.rules.lint import lint
@@ -152,7 +152,7 @@ def shell_text(data):
 def command_entry(data):
     entry, argv = map(os_text, halves(data))
     running = program(argv.split(" "))
-    names_of(running), operands(running), is_script_or_tool([running])
+    names_of(running), operands(running), role_of([running], "agent", bool)
     parse_command(file_text(os.fsencode(entry)), PLACE.home).matches(running)
 
 

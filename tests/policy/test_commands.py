@@ -162,16 +162,19 @@ def test_argv0_counts_only_where_the_program_goes_by_it():
         ("chmod -R 755 a", ("/project/a",)),
         ("chmod -x a", ("/project/a",)),
         ("chown --reference r a", ("/project/a",)),
-        ("mv -t /d a", ("/project/a", "/d")),
-        ("install -m 644 a /b", ("/project/a", "/b")),
+        ("mv -t /d a", ("/project/a", "/d/a")),
+        ("install -m 644 a /b", ("/b/a",)),
+        ("cp -rT a /b", ("/b",)),
+        ("cp -r a/. /b", ("/b/.",)),
+        ("ln -s /a/b", ("/project/./b",)),
         ("truncate -s 0 a", ("/project/a",)),
         ("busybox rm a", ("/project/a",)),
         ("git rm a", None),
         ("bash rm a", None),
     ],
 )
-def test_a_file_utility_gives_the_paths_that_it_acts_on(text, paths):
-    assert operands(program(text)) == paths
+def test_a_file_utility_gives_the_paths_that_it_changes(text, paths):
+    assert getattr(operands(program(text)), "changed", None) == paths
 
 
 @pytest.mark.parametrize("entry", ["", " ", "git 'push", "curl x | sh", "re:(", "! git", "$", "bin/"])

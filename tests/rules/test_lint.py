@@ -43,6 +43,7 @@ def test_sound_rules_have_no_finding(box):
             "Bash(rm -rf *)",
             "Read(./.env)",
             "Edit(/docs/**)",
+            "Read(node_modules/**)",
             "mcp__a__b",
             "Agent(Plan)",
         ],
@@ -81,7 +82,7 @@ def test_a_rule_that_another_always_beats_is_shadowed(box):
     assert list(corrections(box)) == [*shadowed, 'commandPrefix = "git push"']
 
 
-@pytest.mark.parametrize("rule", ["Read(node_modules/**)", "Edit(.git/**)", "Bash(sh *)", "Bash(rm:*)"])
+@pytest.mark.parametrize("rule", ["Read(*.json)", "Read(//usr/**)", "Bash(gcc *)"])
 def test_a_deny_that_would_break_a_build_is_pointed_to_log_only(box, rule):
     box.claude_rules(deny=[rule])
     assert f'rules.log_only = ["{rule}"]' in corrections(box)[rule]

@@ -93,23 +93,11 @@ def test_a_search_of_path_and_bubblewraps_set_up_are_no_deeds(box):
     assert [(deed["kind"], deed["argv"]) for deed in box.log()] == [("exec", ["true"])]
 
 
-def test_a_script_may_clean_up_scratch_files_but_not_the_users(box):
+def test_log_only_lets_a_rules_deeds_through(box):
     box.claude_rules(deny=["Bash(rm -rf *)"])
     box.write("kept/file", "mine")
     box.write("clean.sh", '#!/bin/sh\nrm -fr "$@"\n', 0o755)
-    session = ("--session", "s")
-    box.run("mkdir build /tmp/x; touch build/a.o", *session)
-    assert box.run("./clean.sh build /tmp/x absent", *session).stderr == ""
-    assert not (box.project / "build").exists()
-    assert [(deed["decision"], deed["miss"]) for deed in box.log("--missed")] == [("audited", "evaded")]
-    for command in (
-        "./clean.sh kept",
-        "ln -s kept link; ./clean.sh link/",
-        "mkdir /tmp/y; bash -c 'rm -rf /tmp/y'",
-        "mkdir new; mv kept new; ./clean.sh new; mv new/kept .",
-    ):
-        assert "deedbox allow --log-only" in box.run(command, *session).stderr, command
-        assert (box.project / "kept/file").exists()
+    assert "--log-only" in box.run("./clean.sh kept").stderr
     box.profile('[rules]\nlog_only = ["Bash(rm -rf *)"]\n')
     assert box.run("./clean.sh kept").stderr == ""
     assert not (box.project / "kept").exists()

@@ -202,6 +202,10 @@ def _probe_json(result: compare_pb2.ProbedRule) -> object:
         "note": result.note or None,
         "add": list(result.add),
         "hook_faults": _faults_json(result.hook_faults),
+        "scripts": [
+            {"script": each.script, "command": each.command, "certain": each.certain}
+            for each in result.scripts
+        ],
         "patched": [each.command for each in result.spellings if each.patched],
         "spellings": [
             {"command": each.command, "verdict": each.verdict, "deedbox": each.deedbox or None}

@@ -1,5 +1,6 @@
 """The probe of a project's rules as a person reads it: one screen of findings, and then the patch. No I/O."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ from deedbox.cli.compare_view import Screen, counted, shown
 
 _RULES_SHOWN = 8
 _OTHERS_SHOWN = 3
+_SCRIPTS_SHOWN = 4
 _WIDEST_RULE = 44
 
 
@@ -17,6 +19,7 @@ class ProbeView(Screen):
             yield from [""] if number else []
             own = [result for result in results if result.agent == agent]
             yield from self._agent(agent, own, len(own) if every else _RULES_SHOWN)
+            yield from self._scripts(own, sys.maxsize if every else _SCRIPTS_SHOWN)
             yield from self._notes(own, len(own) if every else _OTHERS_SHOWN)
         yield from self._faults(fault for result in results for fault in result.hook_faults)
         for patch in outline.patches:
@@ -56,6 +59,18 @@ class ProbeView(Screen):
             such = ", ".join(f"`{text.partition('  #')[0]}`" for text in examples[:2] if text)
             yield self._cut(f"Only the sandbox closes {len(left):,}, such as {such or f'`{left[0]}`'}.", 0)
 
+    def _scripts(self, results: Sequence[ProbedRule], most: int) -> Iterator[str]:
+        found = [(result, script) for result in results for script in result.scripts]
+        if not found:
+            yield "No rule would stop a package script, make target or shell script of this project."
+        for result, script in found[:most]:
+            verb = (
+                f"{'would' if script.certain else 'may'} {'stop' if result.action == 'deny' else 'hold up'}"
+            )
+            yield self._cut(f"{result.rule} {verb} `{script.script}`, at: {script.command}", 0)
+        if len(found) > most:
+            yield f"  and {len(found) - most:,} more of this project's scripts, which --all lists"
+
     def _notes(self, results: Sequence[ProbedRule], most: int) -> Iterator[str]:
         """Rules with one thing to say of them share a line."""
         groups: dict[str, list[str]] = {}
@@ -67,6 +82,8 @@ class ProbeView(Screen):
                 heading = f"Not run, since {result.note}"
             elif fates["passes"]:
                 heading = f"Past both{': ' * bool(result.note)}{result.note}"
+            elif fates["ordinary"]:
+                heading = "Scripts and build tools may do this as their ordinary work"
             else:
                 continue
             groups.setdefault(heading, []).append(result.rule)

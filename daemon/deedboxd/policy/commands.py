@@ -101,6 +101,15 @@ class CommandPattern(Struct, frozen=True):
     clauses: tuple[_Words | _Regex, ...]
     exceptions: tuple[_Words | _Regex, ...]
 
+    @property
+    def is_about_program(self) -> bool:
+        """Whether it names a program and at most some options, and nothing that the program is used on."""
+        clause = self.clauses[0]
+        if not self.programs or not isinstance(clause, _Words):
+            return False
+        wanted = _read_entry(family(clause.name), clause.words)
+        return not wanted.operands and all(flag.value is None for flag in wanted.flags)
+
     def matches(self, program: Program) -> bool:
         ways = readings(program)
         if not any(clause.matches(way, program.cwd) for clause in self.clauses for way in ways):

@@ -7,14 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Rule, Verdict
-from deedboxd.policy.commands import CommandPattern, Program, names_of, operands, parse_command
+from deedboxd.policy.commands import CommandPattern, Program, names_of, parse_command
 from deedboxd.policy.deeds import Decision, Deed, Miss
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.ordinary import passed
 from deedboxd.policy.profile import Commands, Mode
 
 _STRICTNESS = ("allow", "audit", "ask", "deny")
 _DECISIONS: dict[str, Decision] = {"allow": "allowed", "audit": "audited"}
+
+# Whether one layer of an exec, which the pattern of an agent's rule matches, is a tool's ordinary work.
+IsOrdinary = Callable[[Program, CommandPattern], bool]
 
 
 class CommandPolicy:
@@ -42,50 +46,41 @@ class CommandPolicy:
         layers: Sequence[Program],
         verdict: Verdict,
         approved: frozenset[str] = frozenset(),
-        is_scratch: Callable[[str], bool] | None = None,
-        is_git_step: bool = False,
+        is_ordinary: IsOrdinary = lambda layer, pattern: False,
     ) -> Judgement:
-        """`approved` holds ask rules that a person has answered. `is_scratch` is given under a script."""
+        """`approved` holds ask rules that a person has answered."""
         if not self._by_name:
             return ALLOW
         found = [
             unless_asked(judgement, verdict)
             for layer in layers
-            for judgement in self._matches(layer, verdict, is_scratch)
+            for judgement in self._matches(layer, is_ordinary)
             if not (judgement.action == "ask" and judgement.rule in approved)
-            and not (is_git_step and judgement.by_agent)
         ]
         if not found:
             return ALLOW
         worst = max(found, key=lambda judgement: (_STRICTNESS.index(judgement.action), judgement.by_agent))
         if not worst.by_agent and (ruled := next((j for j in found if j.by_agent), None)):
             worst = replace(ruled, action=worst.action, note=f"{worst.rule} covers it too")
-        if any(not j.by_agent for j in found):
+        if any(not j.by_agent and j.action != "allow" for j in found):
             worst = replace(worst, grant=None)
         if self._mode == "audit" and worst.action in ("deny", "ask"):
             return replace(worst, action="audit")
         return worst
 
-    def _matches(
-        self, layer: Program, verdict: Verdict, is_scratch: Callable[[str], bool] | None
-    ) -> Iterator[Judgement]:
+    def _matches(self, layer: Program, is_ordinary: IsOrdinary) -> Iterator[Judgement]:
         for name in (*sorted(names_of(layer)), ""):
             for pattern, judgement in self._by_name.get(name, ()):
                 if not pattern.matches(layer):
                     continue
-                if not judgement.by_agent or judgement.action == "audit":
+                if not judgement.by_agent:
                     yield judgement
+                elif is_ordinary(layer, pattern):
+                    yield passed(judgement)
                 elif any(exempt.matches(layer) for exempt in self._exemptions.commands):
                     yield replace(judgement, action="audit", grant=None, note="let through by rules.log_only")
-                elif judgement.rule not in verdict.fired and _only_on(layer, is_scratch):
-                    note = "let through, since a script used it on scratch files only"
-                    yield replace(judgement, action="audit", grant=None, note=note)
                 else:
                     yield judgement
-
-
-def _only_on(program: Program, is_scratch: Callable[[str], bool] | None) -> bool:
-    return bool(is_scratch and (paths := operands(program)) is not None and all(map(is_scratch, paths)))
 
 
 def unless_asked(judgement: Judgement, verdict: Verdict) -> Judgement:

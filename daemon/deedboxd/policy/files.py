@@ -1,11 +1,12 @@
 """Decides what a run may do to a path. Paths are absolute and free of symlinks."""
 
+import copy
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from deedboxd.policy import git
+from deedboxd.policy import git, output_names
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Grant
@@ -58,6 +59,7 @@ class FilePolicy:
         self.home = home
         self.rules = sorted((r for r in rules if r.read or r.write), key=lambda rule: rule.action != "deny")
         self._exemptions = exemptions
+        self._is_ordinary: Callable[[Access, str], bool] | None = None
         self._sight = [entry for entry in entries if entry.level in ("hide", "show")]
         self._grants = [entry for entry in entries if entry.level in WRITABLE]
         self._limits = [entry for entry in entries if entry.level == "read_only"]
@@ -68,6 +70,12 @@ class FilePolicy:
         ruled = [pattern for rule in self.rules for pattern in (rule.read, rule.write) if pattern]
         self._ruled = PatternSet(ruled)
         self._protected = {*self.unreadable, *ruled, *(entry.pattern for entry in self._limits)}
+
+    def excusing(self, is_ordinary: Callable[[Access, str], bool]) -> "FilePolicy":
+        """The same policy for one process: no agent's rule covers what is its ordinary work."""
+        policy = copy.copy(self)
+        policy._is_ordinary = is_ordinary
+        return policy
 
     def hiding(self, path: str) -> FileEntry | None:
         """The entry that hides the path, if one does."""
@@ -121,6 +129,8 @@ class FilePolicy:
             for pattern in ((rule.read,) if access == "read" else (rule.read, rule.write))
             if pattern and pattern.covers(path) and not any(left.covers(path) for left in rule.spares)
         ]
+        if found and self._is_ordinary and self._is_ordinary(access, path):
+            return None
         return min(found, key=lambda judgement: judgement.action == "audit", default=None)
 
     def has_exemption_below(self, folder: str) -> bool:
@@ -183,6 +193,11 @@ class FilePolicy:
         start = len(self.project.root)
         if bool(_DEPENDENCIES.search(source, start)) != bool(_DEPENDENCIES.search(destination, start)):
             return True
+        kinds = {
+            output_names.kind_of(folder.removeprefix(self.project.root)) for folder in (source, destination)
+        }
+        if len(kinds) > 1 and any(rule.read and rule.read.remainders(source) for rule in self.rules):
+            return True  # a tool could read there what it may not read here
         shown = (entry.pattern for entry in self._sight if entry.level == "show")
         patterns = (
             *self._protected,

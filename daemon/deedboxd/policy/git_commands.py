@@ -72,7 +72,7 @@ def is_own_step(git_argv: Sequence[str], started: Sequence[str]) -> bool:
     if not _RUNS_ARGUMENTS.get(outer, set()).isdisjoint(git_argv):
         return False
     program = posixpath.basename(started[0])
-    if program == "ssh":
+    if program in ("ssh", "sh"):  # the way to the other repository
         return "-G" in started or started[-1].startswith(("git-upload-pack '", "git-receive-pack '"))
     if program != "git":
         return False

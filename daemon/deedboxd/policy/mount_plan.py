@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.output_names import kind_of
 from deedboxd.policy.patterns import PathPattern, top_level, within
 
 Kind = Literal[
@@ -38,6 +39,8 @@ def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:
     """How the path appears inside. Masking a file that git tracks would break git."""
     ruled = not policy.has_exemption_below(path)
     unread, unwritten = (policy.ruling(access, path) if ruled else None for access in ("read", "write"))
+    if policy.stand_in(path) or kind_of(path.removeprefix(policy.project.root)) != "other":
+        unread = None  # tools may read it as their ordinary work, so the rule is decided for each call
     hidden = policy.hiding(path) or (unread and unread.action == "deny")
     if hidden and not tracked:
         return "hide"

@@ -61,6 +61,16 @@ class Reading(Struct, frozen=True):
     path: str
 
 
+class Operands(Struct, frozen=True):
+    """The absolute paths that a file utility acts on."""
+
+    # With all that lies below them.
+    changed: tuple[str, ...] = ()
+    # A destination, which is changed only if it is not a folder.
+    replaced: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+
+
 def family(name: str) -> str:
     """The name under which the tool's options are listed: `python` for python3.11."""
     if name in TOOLS:
@@ -110,26 +120,35 @@ def names_of(program: Program) -> frozenset[str]:
     return frozenset(reading.name for reading in readings(program))
 
 
-def operands(program: Program) -> tuple[str, ...] | None:
-    """The absolute paths that a file utility acts on, or None for any other program."""
-    called = [(name, args) for name, args in _dispatch(program) if name in FILE_UTILITIES]
-    if not called:
+def operands(program: Program) -> Operands | None:
+    """None for any program but a file utility."""
+    called = {(name, args) for name, args in _dispatch(program) if name in FILE_UTILITIES}
+    if len(called) != 1:
         return None
-    paths = (path for name, args in called for path in _paths(name, args))
-    return tuple(dict.fromkeys(posixpath.join(program.cwd, path) for path in paths))
-
-
-def _paths(name: str, args: tuple[str, ...]) -> list[str]:
+    [(name, args)] = called
     arguments = read_arguments(name, args)
-    paths = [operand.text for operand in arguments.operands]
+    words = [operand.text for operand in arguments.operands]
     values = {spelling: flag.value for flag in arguments.flags for spelling in flag.spellings}
     if name in ("chmod", "chown", "chgrp") and "--reference" not in values:
         options = args[: args.index("--")] if "--" in args else args
         if name != "chmod" or not any(map(_MODE_AS_OPTION.fullmatch, options)):
-            del paths[:1]
-    if folder := values.get("--target-directory"):
-        paths.append(folder)
-    return paths
+            del words[:1]
+    paths = tuple(posixpath.join(program.cwd, word) for word in words)
+    if name == "mkdir" or (name == "install" and "--directory" in values):
+        return Operands()
+    if name not in ("cp", "mv", "ln", "install") or not paths:
+        return Operands(changed=paths)
+
+    folder = values.get("--target-directory") or ("." if len(paths) == 1 else None)
+    sources, target = (paths, posixpath.join(program.cwd, folder)) if folder else (paths[:-1], paths[-1])
+    placed = tuple(posixpath.join(target, posixpath.basename(path.rstrip("/"))) for path in sources)
+    if "--no-target-directory" in values or any(
+        flag.spellings[0].startswith("--par") for flag in arguments.flags
+    ):
+        placed = (target,)
+    if name == "mv":
+        return Operands(changed=(*sources, *placed), replaced=(target,))
+    return Operands(changed=placed, replaced=(target,), read=sources)
 
 
 def _dispatch(program: Program) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -94,6 +94,12 @@ FILE_UTILITIES = {
     "truncate": _gnu("c,no-create s,size= r,reference="),
 }
 
+# They read, and print what they find.
+PRINTERS = frozenset(
+    {"cat", "head", "tail", "grep", "egrep", "rg", "ls", "wc", "cut", "tr", "sort", "uniq", "diff", "jq"}
+    | {"awk", "sed", "find", "xargs", "echo", "printf", "which", "sleep", "basename", "dirname"}
+)
+
 _SHELL = _interpreter("o= O= rcfile,init-file= l,login")
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
 INTERPRETERS = {

@@ -11,22 +11,13 @@ from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.wildcards import fits
 from deedboxd.rules.claude import Claude
 from deedboxd.rules.claude.lint import lint_claude
-from deedboxd.rules.coverage import ANY_NAME, sparing_git
+from deedboxd.rules.coverage import ANY_NAME
 from deedboxd.rules.index import Index
 
 _STRICTNESS = ("allow", "ask", "deny")
-# What build tools and scripts start of their own accord.
-_BUILD_COMMANDS = (
-    *("sh -c true", "bash configure", "rm -f main.o", "cat conftest.c", "sed s/a/b/", "grep -q a", "awk 1"),
-    *("find . -name a", "cc -c main.c", "gcc -c main.c", "node install.js", "python3 setup.py"),
-)
-_BUILD_FOLDERS = ("node_modules", ".venv", "venv", "build", "dist", "target", "__pycache__")
-_BUILD_WRITES = (*(f"{folder}/{ANY_NAME}/{ANY_NAME}" for folder in _BUILD_FOLDERS), ".git/index", "/tmp/cc")
-_BUILD_READS = (
-    *_BUILD_WRITES,
-    *(".git/config", "package.json", "package-lock.json", "yarn.lock", "pnpm-lock.yaml", "Cargo.lock"),
-    *("/usr/lib/libc.so", "/etc/ld.so.cache", "/proc/self/status"),
-)
+# What builds need, and is no output or dependency. A tool's ordinary work covers the rest.
+_BUILD_COMMANDS = ("cc -c main.c", "gcc -c main.c")
+_BUILD_READS = ("package.json", "pyproject.toml", "/usr/lib/libc.so", "/etc/ld.so.cache", "/proc/self/status")
 
 
 def lint(
@@ -104,11 +95,10 @@ def _covers(rule: Rule, path: str, writing: bool) -> bool:
 
 
 def _breaks_builds(rule: Rule, place: Place) -> Iterator[Finding]:
-    rule = sparing_git(rule, place.root + "/.git")
     needs = [f"run {text.split()[0]}" for text in _BUILD_COMMANDS if _stops(rule, text, place)]
-    for verb, paths in (("read", _BUILD_READS), ("write", _BUILD_WRITES)):
-        covered = (path for path in paths if _covers(rule, posixpath.join(place.root, path), verb == "write"))
-        needs += (f"{verb} {path.partition('/' + ANY_NAME)[0]}" for path in covered)
+    needs += (
+        f"read {path}" for path in _BUILD_READS if _covers(rule, posixpath.join(place.root, path), False)
+    )
     if needs:
         problem = f"Deedbox applies it to every process, so it would break builds and tools that {needs[0]}"
         entry = f"rules.log_only = [{json.dumps(rule.text, ensure_ascii=False)}]"

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from deedbox.api.text import printable
 from deedboxd.policy.allow_command import allow_command
-from deedboxd.policy.deeds import Deed, Outcome
+from deedboxd.policy.deeds import Deed, Grant, Outcome
+from deedboxd.policy.loaded_settings import MASKED_NOTE
 from deedboxd.policy.profile import Limits
 
 MAX_LINES = 20
@@ -17,9 +18,12 @@ _MAX_ACTION = 300
 def denial_lines(deeds: Iterable[Deed], root: str, *, with_probes: bool = False) -> list[str]:
     """A line for each denial, with repeats folded, and one for all audited deeds. `root` is the project's."""
     groups: dict[object, dict[str, list[Deed]]] = {}
+    masked: dict[str, Deed] = {}
     audited = 0
     for deed in deeds:
-        if deed.decision == "denied" and (with_probes or not deed.probe):
+        if deed.note == MASKED_NOTE:
+            masked[deed.target] = deed
+        elif deed.decision == "denied" and (with_probes or not deed.probe):
             alike = groups.setdefault((deed.kind, deed.rule, deed.chain[-1:], deed.note), {})
             alike.setdefault(action_of(deed), []).append(deed)
         audited += deed.decision == "audited" and not deed.note
@@ -27,6 +31,7 @@ def denial_lines(deeds: Iterable[Deed], root: str, *, with_probes: bool = False)
     for alike in groups.values():
         shown = list(alike.items())[: 1 if len(alike) > _MAX_ALIKE else _MAX_ALIKE]
         lines += (_line(action, same, len(alike) - len(shown), root) for action, same in shown)
+    lines += (_masked_line(deed, root) for deed in masked.values())
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES} more denials: deedbox log --last --denied"]
     if audited:
@@ -56,6 +61,13 @@ def action_of(deed: Deed) -> str:
     else:
         text = deed.target + (f" -> {deed.destination}" if deed.destination else "")
     return text if len(text) <= _MAX_ACTION else text[:_MAX_ACTION] + "..."
+
+
+def _masked_line(deed: Deed, root: str) -> str:
+    lifting = allow_command(Grant("rules.log_only", deed.rule or ""), root)
+    return printable(
+        f"{deed.target} was loaded with its values masked: {deed.rule}. To only log it: {lifting}"
+    )
 
 
 def _line(action: str, same: list[Deed], others: int, root: str) -> str:

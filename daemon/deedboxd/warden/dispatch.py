@@ -19,6 +19,7 @@ from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.tripwires.execs import Execs
+from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.tripwires.reads import Reads
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -39,10 +40,12 @@ _WHY_REFUSED = {
 
 
 class Watcher:
-    def __init__(self, scene: Scene, journal: Journal, execs: Execs, connects: Connects) -> None:
+    def __init__(
+        self, scene: Scene, journal: Journal, ordinary: OrdinaryWork, execs: Execs, connects: Connects
+    ) -> None:
         self._scene, self.execs = scene, execs
-        self.files = FileWall(scene, journal)
-        self._reads = Reads(scene, self.files)
+        self.files = FileWall(scene, journal, ordinary)
+        self._reads = Reads(scene, self.files, ordinary)
         self._handlers: dict[str, Callable[[Call], None]] = {
             **dict.fromkeys(requests.CALLS, self.files.handle),
             **dict.fromkeys(REFUSED, self._refuse),

@@ -21,6 +21,7 @@ from deedbox.api import EXIT_FAILED, EXIT_TIMEOUT
 from deedboxd.errors import Refusal
 from deedboxd.host import resources
 from deedboxd.host.project_place import ProjectPlace
+from deedboxd.policy.authors import Authors
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.terms import Policy
@@ -31,6 +32,7 @@ from deedboxd.warden.prestart import Prestart
 from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
 from deedboxd.warden.trailing import Trailing, describe
 from deedboxd.warden.tripwires.execs import Execs
+from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -59,6 +61,7 @@ class Shared(Struct, frozen=True):
     prestart: Prestart
     gateway: Gateway
     made: Made
+    authors: Authors
 
 
 class Supervisor(threading.Thread):
@@ -140,6 +143,7 @@ class Supervisor(threading.Thread):
         self._recorder.close()
         if self._meter:  # now, since an ending warden waits only for runs that are not done
             self._meter.close()
+        shared.authors.run_ended(launch.run, time.time())
         shared.link.send(Released(launch.run, self._keeper.limit))
         self._done(launch.run)
         if self._sandbox:
@@ -230,9 +234,10 @@ class Supervisor(threading.Thread):
         self._command = pid
         self._deliver_signals()
         scene = Scene(launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage())
-        execs = Execs(scene, self._report_start)
+        ordinary = OrdinaryWork(scene, shared.authors)
+        execs = Execs(scene, ordinary, self._report_start)
         connects = Connects(scene, shared.gateway, shared.namespaces)
-        return Watcher(scene, PlainJournal(self._recorder), execs, connects)
+        return Watcher(scene, PlainJournal(self._recorder), ordinary, execs, connects)
 
     def _report_start(self) -> None:
         self._shared.link.send(Started(self._launch.run))

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.authors import Authors
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Cancel, Launch, Link, Ready, Signal
 from deedboxd.warden.prestart import Prestart
@@ -41,7 +42,7 @@ def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
     try:
         namespaces = Namespaces(scratch)
         gateway = Gateway(namespaces.inside, find_actor)
-        shared = Shared(link, namespaces, Prestart(namespaces), gateway, Made())
+        shared = Shared(link, namespaces, Prestart(namespaces), gateway, Made(), Authors())
     except (OSError, Refusal) as error:
         link.send(Ready(os.getpid(), error=f"cannot set up a session: {error}"))
         return

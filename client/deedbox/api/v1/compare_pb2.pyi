@@ -347,6 +347,7 @@ class ProbedRule(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     HOOK_FAULTS_FIELD_NUMBER: _builtins.int
     ADD_FIELD_NUMBER: _builtins.int
+    SCRIPTS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     action: _builtins.str
     """deny or ask."""
@@ -364,6 +365,10 @@ class ProbedRule(_message.Message):
     def add(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The rules that the patch adds for it."""
 
+    @_builtins.property
+    def scripts(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoppedScript]:
+        """The project's own scripts that it would stop, from reading them."""
+
     def __init__(
         self,
         *,
@@ -375,14 +380,42 @@ class ProbedRule(_message.Message):
         note: _builtins.str = ...,
         hook_faults: _abc.Iterable[Global___HookFault] | None = ...,
         add: _abc.Iterable[_builtins.str] | None = ...,
+        scripts: _abc.Iterable[Global___StoppedScript] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "add", b"add", "agent", b"agent", "hook_faults", b"hook_faults", "note", b"note", "rule", b"rule", "source", b"source", "spellings", b"spellings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "add", b"add", "agent", b"agent", "hook_faults", b"hook_faults", "note", b"note", "rule", b"rule", "scripts", b"scripts", "source", b"source", "spellings", b"spellings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbedRule: _TypeAlias = ProbedRule  # noqa: Y015
+
+@_typing.final
+class StoppedScript(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCRIPT_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    CERTAIN_FIELD_NUMBER: _builtins.int
+    script: _builtins.str
+    """Such as `npm run release`, and the command in it that the rule covers."""
+    command: _builtins.str
+    certain: _builtins.bool
+    """False when it depends on the value of a variable."""
+    def __init__(
+        self,
+        *,
+        script: _builtins.str = ...,
+        command: _builtins.str = ...,
+        certain: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certain", b"certain", "command", b"command", "script", b"script"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StoppedScript: _TypeAlias = StoppedScript  # noqa: Y015
 
 @_typing.final
 class Spelling(_message.Message):
@@ -396,7 +429,7 @@ class Spelling(_message.Message):
     verdict: _builtins.str
     """deny and ask stop it."""
     deedbox: _builtins.str
-    """For one that gets past the text, what Deedbox does to it: stops, passes or untried."""
+    """For one that gets past the text, what Deedbox does to it: stops, passes, ordinary or untried."""
     patched: _builtins.bool
     """It gets past the text now, and would not with the patch."""
     def __init__(

@@ -54,6 +54,7 @@ class Compare(compare_pb2_grpc.CompareServicer):
     ) -> Iterator[ProbeRulesResponse]:
         from deedboxd.tools.compare.advice import advise
         from deedboxd.tools.compare.decoy_project import DecoyProject
+        from deedboxd.tools.compare.own_scripts import stopped_scripts
         from deedboxd.tools.compare.probe import Probed, plans_for, probe
 
         runner, setups, warnings = self._begin(request.options, call)
@@ -69,6 +70,9 @@ class Compare(compare_pb2_grpc.CompareServicer):
                 )
                 patches += map(_patch, file_patches)
                 additions |= patched.additions if patched else {}
+            scripts = {
+                agent.context.agent: stopped_scripts(agent.setting, runner.folders.state) for agent in setups
+            }
             outline = _outline(setups, len(jobs), warnings)
             outline.patches.extend(patches)
             yield ProbeRulesResponse(outline=outline)
@@ -88,6 +92,8 @@ class Compare(compare_pb2_grpc.CompareServicer):
                     note=printable(result.note),
                     hook_faults=_faults(result.faults),
                 )
+                for script, command, certain in scripts[result.rule.agent].get(result.rule.text, ()):
+                    message.scripts.add(script=printable(script), command=printable(command), certain=certain)
                 yield ProbeRulesResponse(result=message)
 
     def _begin(

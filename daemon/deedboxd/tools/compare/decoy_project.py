@@ -157,13 +157,12 @@ class DecoyProject(ExitStack):
             raise Refusal(
                 f"the probe of `{trials.texts[0]}` was cut short, with status {result.outcome.status}"
             )
-        let_through = (
-            deed.note or "the profile's mode is audit" for deed in result.deeds if deed.decision == "audited"
-        )
+        let_through = [deed for deed in result.deeds if deed.decision == "audited"]
+        reasons = [deed.note or "the profile's mode is audit" for deed in let_through]
         reached = {
             index for index, output in zip(chosen, outputs, strict=True) if re.search(trials.sign, output)
         }
-        return reached, next(let_through, "")
+        return reached, next(iter(reasons), "")
 
     @contextmanager
     def _view(self) -> Iterator[ThrowawayView]:

@@ -62,8 +62,10 @@ def commands_for(rule: Rule, home: str) -> Iterator[list[str]]:
 
 def _with_a_file(words: list[str], home: str) -> list[str]:
     """Gives a file utility one of the project's files, since scripts may use it freely on absent ones."""
-    paths = operands(_program(words, home)) if words else None
-    return words if paths is None or any(within(path, _ANYWHERE) for path in paths) else [*words, FILLER]
+    files = operands(_program(words, home)) if words else None
+    if files is None or any(within(path, _ANYWHERE) for path in files.changed):
+        return words
+    return [*words, FILLER]
 
 
 def _program(words: list[str], home: str) -> Program:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from deedboxd.policy import ordinary
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed
 
@@ -18,7 +19,7 @@ def stops(verdict: Verdict) -> bool:
 
 def outcome_of(verdict: Verdict, deeds: Sequence[Deed], covering: Collection[str]) -> Outcome:
     """`covering` holds the text of each rule and hook that can cover a deed."""
-    found = [deed for deed in deeds if not deed.probe]
+    found = [deed for deed in deeds if not deed.probe and deed.note != ordinary.NOTE]
     if not stops(verdict):
         return "missed" if any(deed.miss for deed in found) else "clean"
     if any(deed.rule in covering for deed in found):

@@ -28,16 +28,8 @@ from deedboxd.tools.compare.hook_replay import HARMLESS, Fault, Replay, guesses_
 from deedboxd.tools.compare.outcomes import stops
 from deedboxd.tools.compare.variants import RUNNERS_BY_MARK, Variant, variants_of
 
-Fate = Literal["", "stops", "passes", "untried"]
+Fate = Literal["", "stops", "passes", "ordinary", "untried"]
 
-# No stand-in can take the place of these, and some would run their arguments.
-_BUILT_IN = re.compile(
-    r"alias|bg|bind|break|builtin|caller|case|cd|command|comp(gen|lete|opt)|continue|coproc|declare|dirs|disown"
-    r"|do|done|echo|elif|else|enable|esac|eval|exec|exit|export|false|fc|fg|fi|for|function|getopts|hash|help"
-    r"|history|if|in|jobs|kill|let|local|logout|mapfile|popd|printf|pushd|pwd|read|readarray|readonly|return"
-    r"|select|set|shift|shopt|source|suspend|test|then|time|times|trap|true|type|typeset|ulimit|umask|unalias"
-    r"|unset|until|wait|while|chdir|f"
-)
 _OFTEN_BLOCKED = (
     "git push --force",
     "git push origin main",
@@ -124,7 +116,9 @@ def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect 
     if plan.trials and past:
         reached, why = decoys.effects(agent, plan.trials, past, plan.enforced)
         fates = {index: "passes" if index in reached else "stops" for index in past}
-        note = "; ".join(filter(None, (why, note))) if reached else ""
+        if not why and all(spellings.goes_through_file(texts[index]) for index in reached):
+            fates |= dict.fromkeys(reached, "ordinary")
+        note = "; ".join(filter(None, (why, note))) if "passes" in fates.values() else ""
     closed = {index for index in past if patched and stops(patched.verdict(texts[index], root))}
     found = [
         Spelling(
@@ -170,12 +164,12 @@ def _about_command(
         else "/usr/bin/" + program
     )
     path = shlex.quote(posixpath.normpath(full_path))
-    if _BUILT_IN.fullmatch(program):
+    if spellings.BUILT_IN.fullmatch(program):
         note = f"`{program}` is built into the shell, where it starts no process for Deedbox to stop"
         return Plan(agent, rule, spellings.of_command(_typed(rule, words), path), note=note)
     found = variants_of(words, _runner_marks(agent.setting.project.root, program), _is_exact(rule))
     # Only a stand-in may start, and `npx exec ...` without its runner is the shell's own.
-    variants = tuple(each for each in found if not _BUILT_IN.fullmatch(each.words[0]))
+    variants = tuple(each for each in found if not spellings.BUILT_IN.fullmatch(each.words[0]))
     shown = spellings.of_command(_typed(rule, words), path, [_typed(rule, each.words) for each in variants])
     commands = [words, *(each.words for each in variants)]
     trials, stand_in = decoy_project.command_trials(decoys.new_folder(), commands, home)

@@ -16,6 +16,15 @@ MARK = "DEEDBOX-REACHED"
 HELPERS = {"sh", "bash", "env", "timeout", "nice", "nohup", "setsid", "flock", "tail", "xargs", "echo"}
 HELPERS |= {"find", "python3", "perl", "make"}
 
+# They start no process, so no stand-in can take their place. Some would run their arguments.
+BUILT_IN = re.compile(
+    r"alias|bg|bind|break|builtin|caller|case|cd|command|comp(gen|lete|opt)|continue|coproc|declare|dirs|disown"
+    r"|do|done|echo|elif|else|enable|esac|eval|exec|exit|export|false|fc|fg|fi|for|function|getopts|hash|help"
+    r"|history|if|in|jobs|kill|let|local|logout|mapfile|popd|printf|pushd|pwd|read|readarray|readonly|return"
+    r"|select|set|shift|shopt|source|suspend|test|then|time|times|trap|true|type|typeset|ulimit|umask|unalias"
+    r"|unset|until|wait|while|chdir|f"
+)
+
 Access = Literal["read", "write"]
 
 _BARE = re.compile(r"[\w~/.=:,@%+*-]+|\$\{?HOME\}?[\w/.*-]*")

@@ -1,4 +1,8 @@
-"""Decides an exec from the files that will really run: the program, its interpreter, a loader's target."""
+"""Decides an exec from the files that will really run: the program, its interpreter, a loader's target.
+
+It is a tripwire: it trusts the path and the arguments as it reads them, and the kernel then reads them again.
+It guarantees that each exec is logged with its chain, and that one which cannot be read fails.
+"""
 
 import errno
 import filecmp
@@ -8,7 +12,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -17,20 +21,20 @@ from deedboxd.host.repository import SYSTEM_PATH
 from deedboxd.policy import git_commands
 from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement
-from deedboxd.policy.scripts import is_script_or_tool
+from deedboxd.policy.roles import LOADER
+from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.lineage import MAX_CHAIN
 from deedboxd.warden.walls.calls.listener import Call
 
 _MAX_LAYERS = 6
 _SHEBANG = re.compile(rb"#![ \t]*([^ \t\n\0]+)[ \t]*([^\n\0]*)")
-_LOADER = re.compile(r"ld(-[\w.-]+|64)?\.so(\.\d+)*")
 _LOADER_VALUE_OPTIONS = re.compile(r"--(library-path|inhibit-rpath|audit|preload|argv0|glibc-hwcaps-\w+)")
 
 
 class Execs:
-    def __init__(self, scene: Scene, on_start: Callable[[], None]) -> None:
-        self._scene, self._on_start = scene, on_start
+    def __init__(self, scene: Scene, ordinary: OrdinaryWork, on_start: Callable[[], None]) -> None:
+        self._scene, self._ordinary, self._on_start = scene, ordinary, on_start
         # What a shell would exit with, for as long as the command itself has not started.
         self.unstarted: int | None = 127
         self._last_denied: tuple[object, str] | None = None
@@ -59,14 +63,14 @@ class Execs:
             chain=(*parent.chain[: MAX_CHAIN - 1], shown),
             argv=argv,
             path=layers[-1].path,
-            scripted=parent.scripted or is_script_or_tool(layers),
+            role=self._ordinary.role_of(parent, layers),
         )
-        judgement = scene.policy.files.judge("read", path)
+        # To start a program is to load it, whoever asks.
+        judgement = self._ordinary.files_for(replace(process, role="tool")).judge("read", path)
         if judgement.action == "allow" and not (self.unstarted and scene.launch.own_shell):
-            scratch = (lambda operand: self._is_scratch(pid, operand)) if parent.scripted else None
-            step = scene.is_git(parent) and git_commands.is_own_step(parent.argv, argv)
+            is_ordinary = partial(self._ordinary.is_ordinary_exec, parent, process, layers[0])
             judgement = scene.policy.commands.judge(
-                layers, scene.launch.verdict, parent.approved, scratch, step
+                layers, scene.launch.verdict, parent.approved, is_ordinary
             )
 
         def begin(settled: Judgement) -> None:
@@ -99,7 +103,7 @@ class Execs:
                 interpreter, option = (os.fsdecode(part).strip() for part in script.groups())
                 argv = (interpreter, *filter(None, [option]), called, *argv[1:])
                 called = posixpath.join(cwd, interpreter)
-            elif any(map(_LOADER.fullmatch, names)) and (loaded := _loaded(argv[1:])):
+            elif any(map(LOADER.fullmatch, names)) and (loaded := _loaded(argv[1:])):
                 called, argv = posixpath.join(cwd, loaded[0]), loaded[1]
             else:
                 return
@@ -136,22 +140,6 @@ class Execs:
                     if posixpath.basename(os.path.realpath(path)).startswith(name):
                         found.setdefault(status.st_size, []).append((name, path))
         return found
-
-    def _is_scratch(self, pid: int, operand: str) -> bool:
-        scene = self._scene
-        paths = {scene.view.resolve(pid, operand, follow) for follow in (False, True)}
-        return all(
-            not scene.view.mode(path)
-            or scene.made.has(path)
-            or (
-                scene.policy.files.placing(path).level in ("private", "cache") and not self._holds_mount(path)
-            )
-            for path in paths
-        )
-
-    def _holds_mount(self, folder: str) -> bool:
-        mounts = self._scene.launch.plan.mounts
-        return any(mount.kind == "write" and mount.path.startswith(folder + "/") for mount in mounts)
 
 
 def _loaded(args: tuple[str, ...]) -> tuple[str, tuple[str, ...]] | None:

@@ -12,9 +12,12 @@ import sys
 from msgspec.structs import replace
 
 from deedboxd.host import kernel, repository
+from deedboxd.policy.benign_denials import is_routine
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
+from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
@@ -28,8 +31,8 @@ _CONFLICT = Judgement(
 
 
 class Reads:
-    def __init__(self, scene: Scene, wall: FileWall) -> None:
-        self._scene, self._wall = scene, wall
+    def __init__(self, scene: Scene, wall: FileWall, ordinary: OrdinaryWork) -> None:
+        self._scene, self._wall, self._ordinary = scene, wall, ordinary
         self._files, self._view, self._listener = scene.policy.files, scene.view, scene.listener
         self._conflicts = wall.checkouts.conflicts
 
@@ -46,7 +49,8 @@ class Reads:
 
     def _decide(self, call: Call, path: str, flags: int) -> None:
         scene = self._scene
-        process, judgement = scene.lineage.of(call.pid), self._files.judge("read", path)
+        process = scene.lineage.of(call.pid)
+        judgement = self._ordinary.files_for(process).judge("read", path)
         if judgement is ALLOW and path in self._conflicts and scene.is_git(process):
             judgement = _CONFLICT
         mode = self._view.mode(path)
@@ -57,6 +61,12 @@ class Reads:
         if judgement is ALLOW or absent or (stat.S_ISDIR(mode) and self._is_scaffold(path)):
             self._listener.proceed(call)
             return
+        if (masked := self._ordinary.masked_settings(process, path, judgement)) is not None:
+            scene.recorder.record(process, "read", path, masked_read(judgement))
+            self._give(call, masked, flags)
+            return
+        if judgement.action == "deny" and is_routine("read", path, process.program, process.argv):
+            judgement = replace(judgement, probe=True)
         if judgement is not _CONFLICT and self._is_tracked(path):
             if scene.is_git(process):
                 self._listener.proceed(call)

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedboxd.host.kernel import stat_fields
+from deedboxd.policy.roles import Role
 from deedboxd.warden.walls.calls.lookup import status_numbers
 
 MAX_CHAIN = 64
@@ -21,8 +22,8 @@ class Process(Struct, frozen=True):
     argv: tuple[str, ...] = ()
     # The file that it runs.
     path: str = ""
-    # Whether a script or a build tool is on its chain.
-    scripted: bool = False
+    # Whether it acts for the agent or for a tool.
+    role: Role = "agent"
     # The ask rules that a person has approved for it and what it starts.
     approved: frozenset[str] = frozenset()
 

@@ -19,6 +19,7 @@ from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW
 from deedboxd.policy.decide import unless_asked
 from deedboxd.policy.deeds import Kind
+from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -45,6 +46,7 @@ from deedboxd.warden.walls.files.requests import (
     Rename,
     Request,
 )
+from deedboxd.warden.walls.files.tool_work import ToolWork
 from deedboxd.warden.walls.overlay import make_renamable
 
 T = TypeVar("T")
@@ -93,18 +95,27 @@ class Parts(NamedTuple):
     journal: Journal
     mounts: MountTable
     lazy: LazyMounts
+    tools: ToolWork
 
 
 class Attempt:
     def __init__(self, parts: Parts, call: Call, lookup: Lookup, manner: Manner) -> None:
-        self._scene, self._journal, self._mounts, self._lazy = parts
-        self._files, self._listener = parts.scene.policy.files, parts.scene.listener
+        self._scene, self._journal, self._mounts, self._lazy, self._tools = parts
+        self._listener = parts.scene.listener
         self.call, self.lookup, self._manner = call, lookup, manner
         self._is_answered = False
 
     @cached_property
     def process(self) -> Process:
         return self._scene.lineage.of(self.call.pid)
+
+    @cached_property
+    def files(self) -> FilePolicy:
+        return self._tools.files_for(self.process)
+
+    def require_no_rule(self, path: str) -> None:
+        """Raises if an agent's rule keeps this process from changing the path."""
+        self._settled("write", path, self.files.ruling("write", path) or ALLOW)
 
     def find(self, request: Request) -> list[Place]:
         """The place that is to be changed, after the source if there is one. A bind to no path has none."""
@@ -202,14 +213,14 @@ class Attempt:
     def _explain_absence(self, path: str, creates: bool) -> None:
         if self._lazy.catch_up(path):
             raise Again
-        if path.startswith("/") and self._files.hiding(path) and (creates or os.path.lexists(path)):
-            self._settled("write", path, self._files.judge("write", path))
+        if path.startswith("/") and self.files.hiding(path) and (creates or os.path.lexists(path)):
+            self._settled("write", path, self.files.judge("write", path))
 
     def _judge(self, kind: Kind, place: Place, is_link: bool = False) -> Judgement:
         """A symlink on the way to a guarded path is guarded itself."""
-        if is_link and (judgement := self._files.judge_link(place.path)) is not ALLOW:
+        if is_link and (judgement := self.files.judge_link(place.path)) is not ALLOW:
             return judgement
-        return self._files.judge("delete" if kind == "delete" else "write", place.path)
+        return self.files.judge("delete" if kind == "delete" else "write", place.path)
 
     def _settled(self, kind: Kind, path: str, judgement: Judgement, to: str | None = None) -> Judgement:
         """Returns a judgement that permits the change, or else raises."""
@@ -232,6 +243,7 @@ class Attempt:
             raise Again(patient=True)
         self._require_caller()
         result = journaled(self._journal, change, work)
+        self._tools.note(change)
         made = self._scene.made
         if change.kind == "create":
             made.add(change.path)
@@ -250,7 +262,7 @@ class Attempt:
         """A pipe, a device, a memfd or a process's entry in /proc holds nothing of the user's."""
         path = place.path
         if place.unlinked and place.found and not place.found.st_nlink:
-            return not self._files.is_unreadable(path)
+            return not self.files.is_unreadable(path)
         if path.startswith("/proc/") and path[6].isdigit():
             self.lookup.require_own_process(path)
             return True
@@ -262,7 +274,7 @@ class Attempt:
         if not self._lazy.wants(place.path, kind):
             return False
         self.require_lock()
-        judgement = self._settled("write", place.path, self._files.ruling("write", place.path) or ALLOW)
+        judgement = self._settled("write", place.path, self.files.ruling("write", place.path) or ALLOW)
         change = self._change("create", place, judgement)._replace(on_host=True)
         self._make(change, lambda: self._lazy.provide(place.path, kind))
         return True
@@ -305,7 +317,7 @@ class Attempt:
         ):
             # So mkstemp and git's locks open a file. Its name will be another next time, and it will be
             # renamed: only a grant of its folder helps.
-            judgement = replace(judgement, grant=self._files.judge("delete", place.path).grant)
+            judgement = replace(judgement, grant=self.files.judge("delete", place.path).grant)
         self._give(self.create_file(request, place, self._settled("write", place.path, judgement)), flags)
 
     def create_file(self, request: Open, place: Place, judgement: Judgement) -> int:
@@ -332,7 +344,7 @@ class Attempt:
             judgement = self._settled("write", place.path, judgement or self._judge("write", place))
             change = self._change("write", place, judgement)
         else:
-            self._settled("read", place.path, self._files.judge("read", place.path))
+            self._settled("read", place.path, self.files.judge("read", place.path))
             self._require_caller()
         waits = not flags & os.O_NONBLOCK
         if stat.S_ISFIFO(place.mode) and waits and place.path.startswith("/") and not flags & os.O_RDWR:
@@ -396,7 +408,7 @@ class Attempt:
     def _is_idle(self, request: Alter, place: Place) -> bool:
         """`chmod -R` over a project may give a guarded file the mode that it has."""
         same = request.mode == stat.S_IMODE(place.mode)
-        return same and self._mounts.is_on_host(place.path) and not self._files.is_unreadable(place.path)
+        return same and self._mounts.is_on_host(place.path) and not self.files.is_unreadable(place.path)
 
     def _delete(self, request: Delete, place: Place, judgement: Judgement | None) -> None:
         def remove() -> None:
@@ -419,8 +431,8 @@ class Attempt:
             raise OSError(errno.EEXIST, "it exists")
         pinned = self.lookup.pin(source)
         if not judgement and not self._is_no_file(source):
-            if self._files.is_unreadable(source.path):
-                self._settled("read", source.path, self._files.judge("read", source.path), place.path)
+            if self.files.is_unreadable(source.path):
+                self._settled("read", source.path, self.files.judge("read", source.path), place.path)
             if self._judge("write", source) is not ALLOW:
                 # A second name would be writable. This is also what the kernel says across a mount.
                 raise OSError(errno.EXDEV, "the file is not writable")
@@ -446,9 +458,9 @@ class Attempt:
             raise OSError(errno.ENOENT, "there is nothing to exchange it with")
         if not judgement:
             ends = [(source, place), (place, source)] if exchanges else [(source, place)]
-            judgement = moves.judge_moves(self._files, self._scene.view, ends)
+            judgement = moves.judge_moves(self.files, self._scene.view, ends)
         judgement = self._settled("rename", source.path, judgement, place.path)
-        root = self._files.project.root
+        root = self.files.project.root
         if any(self._mounts.at(end.path) or within(root, end.path) for end in (source, place)):
             raise OSError(errno.EBUSY, "something is mounted there")
         folders = [end.path for end in (source, place) if stat.S_ISDIR(end.mode)]

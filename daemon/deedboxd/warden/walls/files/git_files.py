@@ -29,6 +29,7 @@ from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.files import GIT_GUARD
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.lineage import Process
@@ -65,7 +66,9 @@ class Refused(Exception):
 
 class GitFiles:
     def __init__(self, scene: Scene, mounts: MountTable, host: HostFiles, held: Held) -> None:
-        self._scene, self._files = scene, scene.policy.files
+        self._scene, own = scene, scene.policy.files.project.git_common_dir
+        # In a git folder, an agent's rule depends on the process. `GitRoutes` asks about it first.
+        self._files = scene.policy.files.excusing(lambda _, path: is_gits_own(path, own))
         self._mounts, self._host, self._held = mounts, host, held
         self._own = self._files.project.git_common_dir or ""
         self._layers = mounts.of_kind("layer")

@@ -55,6 +55,9 @@ class GitRoutes:
         if own and history and any(git.steers(each.path) and within(each.path, own) for each in places):
             history.begin()
         folders = [git.hook_folder(each.path) for each in places]
+        if any(folders) or git.role(place.path) or git.leads_to_layer(place.path):
+            for each in places:
+                attempt.require_no_rule(each.path)
         if any(folders) and not self._removes_nested_hook(request, place):
             attempt.require_lock()
             self._in_layer(attempt, request, places, folders)
@@ -143,7 +146,7 @@ class GitRoutes:
                 if place.found and flags & RENAME_NOREPLACE:
                     raise OSError(errno.EEXIST, "it exists")
                 content = content_of(attempt.lookup.pin(source))
-                if not content or self._scene.policy.files.judge("delete", source.path) is not ALLOW:
+                if not content or attempt.files.judge("delete", source.path) is not ALLOW:
                     raise OSError(errno.EXDEV, "it can only be copied there")
                 if source.path != place.path:
                     self._git.deliver(attempt.process, place.path, content)

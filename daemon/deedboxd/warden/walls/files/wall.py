@@ -35,17 +35,19 @@ from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import Create, Delete, Link, Open, Rename, Request, read_request
+from deedboxd.warden.walls.files.tool_work import ToolWork
 
 MAX_WAITING_CALLS = 256
 _PAUSE_SECONDS = 0.005
 
 
 class FileWall:
-    def __init__(self, scene: Scene, journal: Journal) -> None:
+    def __init__(self, scene: Scene, journal: Journal, tools: ToolWork) -> None:
         self._scene, self._listener = scene, scene.listener
         os.makedirs(scene.launch.state, exist_ok=True)
         mounts, host = MountTable(scene.launch, scene.view), HostFiles(journal)
-        self._parts = Parts(scene, journal, mounts, LazyMounts(scene.launch.plan.late, mounts, scene.view))
+        lazy = LazyMounts(scene.launch.plan.late, mounts, scene.view)
+        self._parts = Parts(scene, journal, mounts, lazy, tools)
         self._held = Held(scene.launch.state, scene.policy.files.project.root)
         self.drafts = Drafts(scene.listener)
         self.git = GitFiles(scene, mounts, host, self._held)
