@@ -101,6 +101,19 @@ def status_of(path: str, folder: int | None = None) -> dict[str, str]:
     return {key: value.strip() for key, _, value in lines}
 
 
+def statuses() -> dict[int, dict[str, str]]:
+    """The status of each of the host's processes, which can be read even where nothing else of theirs can."""
+    found = {}
+    proc = os.open("/proc", os.O_RDONLY)
+    try:
+        for pid in pids(proc):
+            with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                found[pid] = status_of(f"{pid}/status", proc)
+    finally:
+        os.close(proc)
+    return found
+
+
 def listeners(proc: int, pid: int) -> dict[str, int]:
     """The sockets that listen in a process's network namespace, each with its TCP port. A Unix one has 0."""
     found = {}

@@ -32,6 +32,7 @@ from deedboxd.warden.walls.files.change import Change, ChangeKind, Journal
 from deedboxd.warden.walls.files.drafts import Deliver, Drafts
 from deedboxd.warden.walls.files.host_files import journaled
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
+from deedboxd.warden.walls.files.locks import Locks
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import (
     RENAME_EXCHANGE,
@@ -96,11 +97,12 @@ class Parts(NamedTuple):
     mounts: MountTable
     lazy: LazyMounts
     tools: ToolWork
+    locks: Locks
 
 
 class Attempt:
     def __init__(self, parts: Parts, call: Call, lookup: Lookup, manner: Manner) -> None:
-        self._scene, self._journal, self._mounts, self._lazy, self._tools = parts
+        self._scene, self._journal, self._mounts, self._lazy, self._tools, self._locks = parts
         self._listener = parts.scene.listener
         self.call, self.lookup, self._manner = call, lookup, manner
         self._is_answered = False
@@ -239,11 +241,16 @@ class Attempt:
         )
 
     def _make(self, change: Change, work: Callable[[], T]) -> T:
+        in_use = self._locks.refusal(change)
+        if in_use:
+            kind: Kind = "rename" if change.destination else "delete" if change.kind == "delete" else "write"
+            raise Denied(kind, change.path, in_use, change.destination)
         if not self._manner.patient and self._journal.is_slow(change):
             raise Again(patient=True)
         self._require_caller()
         result = journaled(self._journal, change, work)
         self._tools.note(change)
+        self._locks.made(change)
         made = self._scene.made
         if change.kind == "create":
             made.add(change.path)

@@ -33,6 +33,7 @@ from deedboxd.warden.walls.files.git_files import GitFiles, Refused
 from deedboxd.warden.walls.files.git_routes import GitRoutes
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
+from deedboxd.warden.walls.files.locks import Locks
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import Create, Delete, Link, Open, Rename, Request, read_request
 from deedboxd.warden.walls.files.tool_work import ToolWork
@@ -47,7 +48,7 @@ class FileWall:
         os.makedirs(scene.launch.state, exist_ok=True)
         mounts, host = MountTable(scene.launch, scene.view), HostFiles(journal)
         lazy = LazyMounts(scene.launch.plan.late, mounts, scene.view)
-        self._parts = Parts(scene, journal, mounts, lazy, tools)
+        self._parts = Parts(scene, journal, mounts, lazy, tools, Locks(scene))
         self._held = Held(scene.launch.state, scene.policy.files.project.root)
         self.drafts = Drafts(scene.listener)
         self.git = GitFiles(scene, mounts, host, self._held)
@@ -67,6 +68,7 @@ class FileWall:
         """Settles what is under way when the command ends. Returns lines that say what the run left held."""
         self.deliver_drafts()
         self.guarded(None, self.checkouts.settle_removals)
+        self.guarded(None, self._parts.locks.settle, is_empty)
         history = self.checkouts.history
         if history and history.is_at_work and is_empty():
             self.guarded(None, history.end)
