@@ -13,7 +13,7 @@ def run(box, text, **options):
     return box.run(text, "--session", "s", **options)
 
 
-def standing_by(box, **options):
+def prestarted(box, **options):
     """Runs a command, and returns the number inside the session of the process that waits for the next."""
     assert run(box, "true", **options).returncode == 0
 
@@ -32,7 +32,7 @@ def standing_by(box, **options):
 
 
 def test_the_next_run_is_the_waiting_process_with_its_own_text_id_and_streams(box):
-    pid = standing_by(box)
+    pid = prestarted(box)
     result = run(box, "echo $$ $DEEDBOX_RUN é; cat; echo e >&2; ls /proc/$$/fd; exit 3", input="in\n")
     deed = box.log("--last")[0]
     assert (result.returncode, result.stderr) == (3, "e\n")
@@ -49,7 +49,7 @@ def test_a_long_text_another_environment_and_another_folder_start_afresh(box):
         ("echo $$ ${PWD##*/}", {"cwd": box.project / "sub"}, "sub"),
     ]:
         run(box, "true")
-        pid = standing_by(box)
+        pid = prestarted(box)
         own, word = run(box, text, **options).stdout.split()
         assert own != pid and word == expected
 
@@ -66,7 +66,7 @@ def test_a_long_text_another_environment_and_another_folder_start_afresh(box):
 def test_a_hidden_file_that_the_host_replaces_is_masked_again(box, change):
     box.profile('[files]\nhide = ["./key"]\n')
     box.write("key", "SECRET")
-    standing_by(box)
+    prestarted(box)
     box.host(change)
     assert box.host("stat -c %s key") != "0\n"
     assert run(box, "stat -c %s key").stdout == "0\n"
@@ -74,7 +74,7 @@ def test_a_hidden_file_that_the_host_replaces_is_masked_again(box, change):
 
 def test_a_guarded_folder_that_the_host_replaces_is_guarded_again(box):
     box.host("git init -q")
-    standing_by(box)
+    prestarted(box)
     box.host("mv .git/hooks .git/old; mkdir .git/hooks")
     run(box, "touch .git/hooks/new .git/old/new")
     assert box.host("find .git -name new") == ".git/old/new\n"
@@ -82,7 +82,7 @@ def test_a_guarded_folder_that_the_host_replaces_is_guarded_again(box):
 
 def test_a_folder_that_the_host_makes_anew_is_the_one_that_the_run_stands_in(box):
     (folder := box.project / "build").mkdir()
-    standing_by(box, cwd=folder)
+    prestarted(box, cwd=folder)
     shutil.rmtree(folder)
     box.write("build/fresh", "")
     assert run(box, "ls", cwd=folder).stdout == "fresh\n"
@@ -90,7 +90,7 @@ def test_a_folder_that_the_host_makes_anew_is_the_one_that_the_run_stands_in(box
 
 def test_a_changed_rule_applies_to_the_waiting_sandbox(box):
     box.claude_rules()
-    pid = standing_by(box)
+    pid = prestarted(box)
     box.claude_rules(deny=["Bash(touch *)"])
     assert run(box, "echo $$; touch x").stdout == pid + "\n"
     assert not (box.project / "x").exists()
@@ -98,7 +98,7 @@ def test_a_changed_rule_applies_to_the_waiting_sandbox(box):
 
 def test_a_job_that_kills_the_waiting_sandbox_does_not_harm_the_next_run(box):
     run(box, "(until [ -e go ]; do sleep 0.05; done; pkill -9 bwrap; touch done) >/dev/null 2>&1 &")
-    pid = standing_by(box)
+    pid = prestarted(box)
     box.write("go", "")
     wait_for((box.project / "done").exists)
     result = run(box, "echo $$")
@@ -124,6 +124,6 @@ def test_a_disk_that_the_host_mounts_is_seen_and_one_that_it_unmounts_is_let_go(
 def test_a_job_that_stops_bubblewrap_hangs_neither_its_run_nor_the_next(box):
     assert run(box, "kill -STOP $PPID; exit 3", timeout=30).returncode == 3
     run(box, "(until [ -s pid ]; do sleep 0.02; done; kill -STOP $(<pid); : >stopped) &")
-    box.write("pid", pid := standing_by(box))
+    box.write("pid", pid := prestarted(box))
     wait_for((box.project / "stopped").exists)
     assert run(box, "echo $$", timeout=30).stdout == pid + "\n"

@@ -48,6 +48,12 @@ def test_a_job_that_is_ended_can_remove_its_lock_first(box, flags):
     assert not (box.project / "lock").exists() and sleepers(box) == []
 
 
+def test_a_job_that_has_read_a_here_document_is_no_filter(box):
+    """Were it waited for, its line would come through. Node.js stops ignoring SIGINT as it starts."""
+    text = "node - <<END &\nsetTimeout(() => console.log('waited for'), 8000)\nEND"
+    assert box.run(text, "--session", "s").stdout == ""
+
+
 def test_gits_maintenance_finishes(box):
     box.host(
         "git init -q; git config gc.autoPackLimit 1; git config maintenance.strategy gc;"

@@ -36,10 +36,13 @@ def describe(claimed: str) -> str:
 
 def _is_delegated(cgroup: Path) -> bool:
     """Systemd hands a user the folder, and from version 251 marks it too."""
-    return "user.delegate" in os.listxattr(cgroup) or 0 != os.getuid() == cgroup.stat().st_uid
+    is_handed_over = os.getuid() != 0 and cgroup.stat().st_uid == os.getuid()
+    return is_handed_over or "user.delegate" in os.listxattr(cgroup)
 
 
 class Cgroup:
+    """One run's cgroup. It is made with the limits set, and the run's first process moved into it."""
+
     def __init__(self, path: str, limits: Limits, pid: int) -> None:
         self._path = Path(path)
         try:
@@ -47,7 +50,8 @@ class Cgroup:
             if limits.memory:
                 (self._path / "memory.max").write_text(str(limits.memory))
                 (self._path / "memory.oom.group").write_text("1")
-                if (swap := self._path / "memory.swap.max").exists():
+                swap = self._path / "memory.swap.max"
+                if swap.exists():
                     swap.write_text("0")
             if limits.processes:
                 (self._path / "pids.max").write_text(str(min(limits.processes, _PID_MAX_LIMIT)))
@@ -72,7 +76,7 @@ class Cgroup:
         return self._count("cpu.stat", "usage_usec") / 1e6, memory, tasks
 
     def remove(self) -> None:
-        """A process can be done with the watcher a moment before it has left its cgroup."""
+        """Tries for two seconds, since a process that has ended takes a moment to leave its cgroup."""
         for _ in range(100):
             try:
                 self._path.rmdir()

@@ -89,10 +89,14 @@ def snapshot(pid: int, folder: int) -> Snapshot | None:
         argv=tuple(argv) if any(argv) else (os.fsencode(status["Name"]),),
         is_awake=is_awake,
         switches=int(status["voluntary_ctxt_switches"]) + int(status["nonvoluntary_ctxt_switches"]),
-        ignores_interrupt=bool(int(status["SigIgn"], 16) & _SIGINT_BIT),
+        ignores_interrupt=ignores_interrupt(status),
         reads=frozenset(name for name, mode in files if mode & stat.S_IRUSR),
         writes=frozenset(name for name, mode in files if mode & stat.S_IWUSR),
     )
+
+
+def ignores_interrupt(status: dict[str, str]) -> bool:
+    return bool(int(status["SigIgn"], 16) & _SIGINT_BIT)
 
 
 def status_of(path: str, folder: int | None = None) -> dict[str, str]:

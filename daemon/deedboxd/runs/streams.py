@@ -1,4 +1,7 @@
-"""A run's stdin, stdout and stderr: pipes, or a pty of the session's own."""
+"""A run's stdin, stdout and stderr: pipes, or a pty of the session's own.
+
+A run never gets a descriptor of its caller's, so it cannot reach the caller's terminal or files through one.
+"""
 
 import fcntl
 import os

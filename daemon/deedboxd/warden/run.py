@@ -198,6 +198,8 @@ class Supervisor(threading.Thread):
             return
         call = listener.receive()
         if call and self._watcher:
+            if call.name == "execve":
+                self._trailing.note_exec(call.pid)
             self._trailing.is_calling = True
             self._watcher.handle(call)
             self._trailing.is_calling = False

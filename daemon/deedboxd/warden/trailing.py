@@ -14,11 +14,11 @@ This is no wall. A run can pose as any of them, and gains only time that it coul
 
 import os
 import select
-import shlex
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from deedboxd.host import procfs
@@ -76,7 +76,7 @@ def _with_dependants(pids: set[int], processes: Sequence[Snapshot]) -> set[int]:
 
 def describe(killed: Sequence[Snapshot]) -> str:
     """The line that tells the user which processes were ended with their run."""
-    counts = Counter(shlex.join(map(os.fsdecode, process.argv))[:_MAX_COMMAND] for process in killed)
+    counts = Counter(os.fsdecode(b" ".join(process.argv))[:_MAX_COMMAND] for process in killed)
     names = [f"`{name}`" + (f" ({count} times)" if count > 1 else "") for name, count in counts.items()]
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return (
@@ -122,12 +122,24 @@ class Trailing:
         self._stdin, *outputs = (os.readlink(f"/proc/self/fd/{descriptor}") for descriptor in stdio[:3])
         self._patience = Patience(set(outputs), alone)
         self._outputs = [os.dup(descriptor) for descriptor in stdio[1:3]]
+        # The processes that ignored SIGINT at their last exec.
+        self._background: set[int] = set()
         self._hurried = threading.Event()
         self._thread: threading.Thread | None = None
         # Set by the run's thread while it answers a call, since the caller then looks asleep.
         self.is_calling = False
         # The processes that were left when the waiting ended. None until then.
         self.left: list[Snapshot] | None = None
+
+    def note_exec(self, thread: int) -> None:
+        """A shell starts a job with SIGINT ignored, which some programs, such as Node.js, then undo."""
+        with suppress(OSError):
+            status = procfs.status_of(f"/proc/{thread}/status")
+            pid = int(status["NStgid"].split()[-1])
+            if procfs.ignores_interrupt(status):
+                self._background.add(pid)
+            else:
+                self._background.discard(pid)
 
     def begin(self, namespace: int, deadline: float, then: Callable[[], None]) -> None:
         """Waits for the processes in this mount namespace, sets `left`, and calls `then`. Only once."""
@@ -161,7 +173,11 @@ class Trailing:
 
     def _look(self, namespace: int) -> list[Snapshot]:
         found = (procfs.snapshot(pid, folder) for pid, folder in procfs.members(self._proc, namespace))
-        return [process for process in found if process]
+        return [self._as_started(process) for process in found if process]
+
+    def _as_started(self, process: Snapshot) -> Snapshot:
+        is_job = process.pid in self._background or process.parent in self._background
+        return process._replace(ignores_interrupt=True) if is_job else process
 
     def _is_output_full(self) -> bool:
         poll = select.poll()
