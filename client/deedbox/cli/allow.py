@@ -53,7 +53,10 @@ def parser() -> argparse.ArgumentParser:
         "alone, and lies outside the checkout. With no argument, go through what was last refused or held.",
     )
     made.add_argument(
-        "words", nargs="*", metavar="WHAT", help="HOST[:PORT], localhost:PORT, a PATH to read, or a VARIABLE"
+        "words",
+        nargs="*",
+        metavar="WHAT",
+        help="HOST[:PORT], localhost:PORT, a PATH to read, a VARIABLE, signing or gh",
     )
     for option, (key, name, text) in _KINDS.items():
         made.add_argument(option, dest=key, action="append", default=[], metavar=name, help=text)

@@ -11,7 +11,7 @@ import msgspec
 from deedbox.api.folders import Folders
 from deedboxd.errors import Refusal
 from deedboxd.host.state_file import read_state, write_state
-from deedboxd.policy.allow_command import OPTIONS, PATH_KEYS
+from deedboxd.policy.allow_command import OPTIONS, PATH_KEYS, WORDS
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.keys import KEYS
 from deedboxd.policy.profile import Setting
@@ -19,7 +19,7 @@ from deedboxd.policy.profile import Setting
 FORMAT_VERSION = 1
 # What `profile show` gives as the source of these settings.
 GRANTED = "deedbox allow"
-GRANTABLE = (*PATH_KEYS, *OPTIONS, "network.host_ports")
+GRANTABLE = (*PATH_KEYS, *OPTIONS, *WORDS, "network.host_ports")
 
 _writing = threading.Lock()
 

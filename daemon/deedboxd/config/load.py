@@ -11,6 +11,7 @@ from deedbox.api.text import printable
 from deedboxd.config.extra_folders import extra_folders, settings_file
 from deedboxd.config.grants import read_grants, store_path
 from deedboxd.config.layers import Reader
+from deedboxd.config.logins import needed_by
 from deedboxd.config.registries import find_registries
 from deedboxd.config.trust import is_trusted
 from deedboxd.errors import Refusal
@@ -114,6 +115,7 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     if agents_file := settings_file(project, context):
         stamps[agents_file] = disk.stamp(agents_file)
         settings += filter(ceiling.permits, extra_folders(agents_file, merge(settings), project, context))
+    settings += filter(ceiling.permits, list(needed_by(settings, context.home)))
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted
     mirrors = _registry_grants(settings, project, context, stamps)

@@ -8,10 +8,13 @@ import os
 import re
 import shlex
 
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import Deed, Grant
 from deedboxd.policy.patterns import from_profile
+from deedboxd.policy.signing import is_signing
 
 PATH_KEYS = ("files.show", "files.write", "files.devices", "network.sockets")
+# The grants that have a word of their own.
+WORDS = {"commands.signing": "signing", "network.logins": "gh"}
 # The option that says what a word is, where its form does not.
 OPTIONS = {
     "network.allow": "--host",
@@ -29,11 +32,18 @@ _NEEDS_NO_OPTION = {
 
 def allow_command(grant: Grant, root: str) -> str:
     """The whole command, for a grant in the project at `root`. It is printable, and on one line."""
-    return "deedbox allow " + allow_arguments(grant, root)
+    return "deedbox allow " + _arguments(grant, root)
 
 
-def allow_arguments(grant: Grant, root: str) -> str:
+def grant_of(deed: Deed) -> Grant | None:
+    """The grant that lifts a denial. A signer that was refused its key needs `signing`, and not the key."""
+    return Grant("commands.signing", "") if is_signing(deed) else deed.grant
+
+
+def _arguments(grant: Grant, root: str) -> str:
     value = str(grant.value)
+    if grant.key in WORDS:
+        return WORDS[grant.key]
     if grant.key in PATH_KEYS:
         option = "--write " if grant.key == "files.write" else ""
         return option + _path_word(value, root)

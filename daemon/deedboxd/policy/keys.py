@@ -12,6 +12,7 @@ from deedboxd.policy.commands import parse_command
 from deedboxd.policy.endpoints import parse_endpoint, parse_host
 from deedboxd.policy.patterns import INVISIBLE, from_profile
 from deedboxd.policy.requests import parse_request_rule
+from deedboxd.policy.signing import signing_key
 
 Scalar = str | int | float
 REGISTRY_TOOLS = ("pip", "npm", "cargo", "go", "maven")
@@ -220,10 +221,12 @@ KEYS = {
     "network.allow_requests": Key("list", _request),
     "network.deny_requests": Key("list", _request, narrows=True),
     "network.credentials": Key("table", _hosts),
+    "network.logins": Key("list", _choice("gh")),
     "env.pass": Key("list", variable),
     "env.set": Key("table", _setting),
     "commands.deny": Key("list", _command, narrows=True),
     "commands.ask": Key("list", _command, narrows=True),
+    "commands.signing": Key("list", signing_key),
     "rules.log_only": Key("list", filled),
     "limits.timeout": Key("value", _duration, is_limit=True),
     "limits.memory": Key("value", _room, is_limit=True),

@@ -66,6 +66,8 @@ class Network(Struct, frozen=True):
     allow_requests: Entries = ()
     deny_requests: Entries = ()
     credentials: tuple[Credential, ...] = ()
+    # Tools whose own login is lent as such a credential.
+    logins: Entries = ()
 
 
 class Env(Struct, frozen=True):
@@ -76,6 +78,8 @@ class Env(Struct, frozen=True):
 class Commands(Struct, frozen=True):
     deny: Entries = ()
     ask: Entries = ()
+    # Git may have commits signed with the last of these keys.
+    signing: Entries = ()
 
 
 class Rules(Struct, frozen=True):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders, own_path
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.logins import with_gh_token
 from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
 from deedboxd.host.held import Held
@@ -25,7 +26,7 @@ from deedboxd.policy.deeds import DRY_SESSION, RunRecord
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.network import NetworkPolicy
-from deedboxd.policy.profile import Mode
+from deedboxd.policy.profile import Mode, Profile
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch
 from deedboxd.runs.conversations import folder_of
@@ -33,6 +34,7 @@ from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import in_throwaway
 from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.sessions import Session
+from deedboxd.runs.signing import with_signing
 from deedboxd.runs.tracking import Tracked
 from deedboxd.runs.wire import read_context, read_resources
 from deedboxd.runs.withheld import check_withheld
@@ -98,6 +100,7 @@ def _prepare_in(
     text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
     verdict = setting.rulebook.verdict(text, context.cwd)
     record = new_record(session.name, text, context, project, profile.mode, verdict)
+    context, no_login = _with_login(context, profile)
     scrubbed = scrub(context.env, profile)
     # A remote run's context is the daemon's own, whose variables the caller never had.
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in start.context.env}
@@ -121,12 +124,27 @@ def _prepare_in(
         alone=not start.session,
         return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
     )
+    if profile.commands.signing:
+        launch = with_signing(
+            launch, profile.commands.signing[-1].value, session, daemon.sessions.wardens.scratch
+        )
     if start.dry_run:
         launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
     warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
-    return Prepared(session, tracked, launch, setting, [*warnings, *named], withheld)
+    return Prepared(session, tracked, launch, setting, [*warnings, *no_login, *named], withheld)
+
+
+def _with_login(context: Context, profile: Profile) -> tuple[Context, list[str]]:
+    """A login that cannot be had stops no command, and gets a line."""
+    # Only a credential's value is kept from the run. The administrator's ceiling may have left it out.
+    if not profile.network.logins or all(each.env != "GH_TOKEN" for each in profile.network.credentials):
+        return context, []
+    try:
+        return with_gh_token(context), []
+    except Refusal as refusal:
+        return context, [f"no login was lent: {refusal}"]
 
 
 def new_record(

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from deedbox.api.text import printable
-from deedboxd.policy.allow_command import allow_command
+from deedboxd.policy.allow_command import allow_command, grant_of
 from deedboxd.policy.deeds import Deed, Grant, Outcome
 from deedboxd.policy.loaded_settings import MASKED_NOTE
 from deedboxd.policy.profile import Limits
@@ -78,7 +78,7 @@ def _line(action: str, same: list[Deed], others: int, root: str) -> str:
     line += f" by {actors[-1]}" if actors else ""
     line += f": {deed.rule}" + (f" ({deed.source})" if deed.source else "")
     line += f"; {deed.note}" if deed.note else ""
-    if deed.grant:
-        purpose = "only log it" if deed.grant.key == "rules.log_only" else "allow it"
-        line += f". To {purpose}: {allow_command(deed.grant, root)}"
+    if grant := grant_of(deed):
+        purpose = "only log it" if grant.key == "rules.log_only" else "allow it"
+        line += f". To {purpose}: {allow_command(grant, root)}"
     return printable(line)

@@ -1,6 +1,8 @@
 """Request rules, and credentials that stay outside."""
 
 import json
+import socket
+import threading
 
 from warden.gateway import packages
 from warden.gateway.steps import FIXED, deeds, denials, network, works
@@ -90,3 +92,19 @@ def test_an_upstream_certificate_must_be_trusted(box, site):
     box.env = {name: value for name, value in box.env.items() if not value.endswith("site.pem")}
     assert "self-signed" in box.run(fetch).stdout
     assert len(site.seen) == 1
+
+
+def test_allow_gh_lends_the_login_for_reading_only(box, site):
+    box.write(box.home / ".config/gh/hosts.yml", f"github.com:\n  oauth_token: {TOKEN}\n  user: test\n")
+    network(box)
+    box.host("deedbox allow gh")
+    # gh takes no port, so the site also answers on that of HTTPS.
+    with type(site)(site.root, site.seen) as twin:
+        twin.token, listener = TOKEN, socket.create_server(("127.0.0.1", 443))
+        twin.socket = site.socket.context.wrap_socket(listener, server_side=True)
+        threading.Thread(target=twin.serve_forever, args=(0.02,), daemon=True).start()
+        works(box, "git clone -q https://github.com/o/r.git r")
+        assert "deny_requests" in denials(box, "git -C r push -q origin main:new")
+        shown = works(box, "gh api echo; gh auth token; env")
+        twin.shutdown()
+    assert site.seen[-1] == ("GET", "/echo", f"token {TOKEN}") and TOKEN not in shown

@@ -18,7 +18,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project
 from deedboxd.log.reader import Selection
 from deedboxd.policy.agent_rules import Verdict
-from deedboxd.policy.allow_command import allow_command
+from deedboxd.policy.allow_command import allow_command, grant_of
 from deedboxd.policy.commands import Program
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Grant
@@ -75,7 +75,10 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
         for run, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
             judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
             target = shlex.join(deed.argv) if deed.kind == "exec" else deed.target
-            yield _message((deed.kind, target, judgement), run.project)
+            message = _message((deed.kind, target, judgement), run.project)
+            if grant := grant_of(deed):
+                message.allow = allow_command(grant, run.project)
+            yield message
 
 
 def _message(finding: Finding, root: str) -> why_pb2.Explanation:

@@ -6,7 +6,7 @@ from deedboxd.config import load
 from deedboxd.config.grants import as_grant, change_grants, read_grants
 from deedboxd.config.profile_edits import change_profile
 from deedboxd.errors import Refusal
-from deedboxd.policy.allow_command import PATH_KEYS, allow_command
+from deedboxd.policy.allow_command import PATH_KEYS, WORDS, allow_command
 from deedboxd.policy.profile import Profile, Setting
 from deedboxd.policy.risks import risk_of
 from deedboxd.tools.allow.offer import Offer
@@ -16,9 +16,14 @@ from deedboxd.tools.allow.offers import Offers
 def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
     """Returns anything else that the person should know."""
     offers.check_ceiling(settings)
+    is_key = any(setting.key == "commands.signing" for setting in settings)
     if not shared:
-        change_grants(offers.folders, offers.project.root, add=settings)
+        stored = read_grants(offers.folders, offers.project.root)
+        replaced = [old for old in stored if is_key and old.key == "commands.signing" and old not in settings]
+        change_grants(offers.folders, offers.project.root, add=settings, remove=replaced)
         return ""
+    if is_key:
+        raise Refusal("a signing key is yours alone, so leave out --shared")
     change = change_profile(offers.project, offers.context, offers.folders, settings, write=True, vouch=True)
     if not change.written:
         return f"A profile has that already, so {change.path} is unchanged."
@@ -48,7 +53,7 @@ def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
     """
     stored = read_grants(offers.folders, offers.project.root)
     # A word that spells a stored grant means that grant, whatever else it could be read as.
-    found = [setting for setting in stored if setting.value == word and setting.key not in PATH_KEYS]
+    found = [setting for setting in stored if _word_of(setting) == word]
     if not found:
         wanted = offers.read(word, key)
         if wanted.key == "files.show" and (dropped := offers.held.drop(offers.path_of(wanted))):
@@ -63,6 +68,10 @@ def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
         raise Refusal(f"{offers.project.root} has no grant of {word}. See: deedbox allow --list")
     change_grants(offers.folders, offers.project.root, remove=found)
     return [_described(offers, setting) for setting in found]
+
+
+def _word_of(setting: Setting) -> object:
+    return None if setting.key in PATH_KEYS else WORDS.get(setting.key, setting.value)
 
 
 def _alike(offers: Offers, wanted: Setting, settings: list[Setting]) -> list[Setting]:

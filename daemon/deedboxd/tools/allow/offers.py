@@ -13,6 +13,7 @@ from deedbox.api.folders import Folders
 from deedboxd.config import load
 from deedboxd.config.effective import load_setting
 from deedboxd.config.grants import as_grant, as_setting, read_grants
+from deedboxd.config.logins import needed_by, with_gh_token
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, allow_command
 from deedboxd.policy.allow_words import host_grant, reading_of
@@ -28,6 +29,7 @@ from deedboxd.policy.terms import Policy
 from deedboxd.tools.allow import paths
 from deedboxd.tools.allow.held_changes import HeldChanges
 from deedboxd.tools.allow.offer import Offer
+from deedboxd.tools.allow.signing_key import configured_key
 
 _OPENS = {
     "files.show": "read {}",
@@ -38,6 +40,8 @@ _OPENS = {
     "network.host_ports": "connect to port {} of this machine",
     "network.allow_requests": "send the request {}",
     "network.ask": "ask before connecting to {}",
+    "network.logins": "fetch and read from GitHub with the login of {}, but not push or merge",
+    "commands.signing": "sign commits and tags with the key {}",
     "env.pass": "see the real value of {}",
     "rules.log_only": "pass the rule {}",
 }
@@ -52,6 +56,10 @@ class Offers:
 
     def read(self, word: str, key: str = "") -> Setting:
         """The grant that a word names, with no link followed. `key` is that of an option such as --write."""
+        if not key and word == "signing":
+            return as_setting(Grant("commands.signing", configured_key(self.project, self.context)))
+        if not key and word == "gh":
+            return as_setting(Grant("network.logins", word))
         if key == "network.allow":
             return as_setting(host_grant(word, as_address=True))
         if not key:
@@ -69,6 +77,9 @@ class Offers:
             return held
         if setting.key in PATH_KEYS:
             return self._for_path(paths.absolute(word, self.context), setting.key == "files.write")
+        if setting.key == "network.logins":
+            self.check_ceiling(list(needed_by([setting], self.context.home)))
+            with_gh_token(self.context)  # refuses if there is no login to lend
         return self._checked([setting])
 
     def for_setting(self, setting: Setting) -> Offer:

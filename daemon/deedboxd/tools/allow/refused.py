@@ -9,6 +9,7 @@ from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.learning import still_wanted
+from deedboxd.policy.signing import is_signing
 from deedboxd.tools.allow.offer import Offer
 from deedboxd.tools.allow.offers import Offers
 
@@ -22,12 +23,19 @@ def last_refused(log: Log, offers: Offers) -> list[Offer]:
     project, context = offers.project, offers.context
     profile = load.assemble(load.review_project(project, context, offers.folders), project, context, {})
     by_run: dict[str, list[Deed]] = {}
+    signers: set[str] = set()
     for run, deed in log.deeds(Selection(project=project.root, last=RUNS_SEARCHED, denied=True)):
+        if is_signing(deed):
+            signers.add(run.id)
+            by_run.setdefault(run.id, [])
         # Switching off one of the user's own rules is never proposed.
-        if deed.grant and deed.grant.key in GRANTABLE and deed.grant.key != "rules.log_only":
+        elif deed.grant and deed.grant.key in GRANTABLE and deed.grant.key != "rules.log_only":
             by_run.setdefault(run.id, []).append(deed)
-    for deeds in reversed(by_run.values()):
+    for run_id, deeds in reversed(by_run.items()):
         found: list[Offer] = []
+        if run_id in signers and not profile.commands.signing:
+            with suppress(Refusal):  # git names no key
+                found.append(offers.for_word("signing"))
         for setting in still_wanted(deeds, profile, project.root, context.home)[:MAX_OFFERS]:
             with suppress(Refusal):  # no grant can lift this one
                 found.append(offers.for_setting(setting))

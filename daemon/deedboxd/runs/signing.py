@@ -1,0 +1,88 @@
+"""Signs a run's commits and tags with the user's key, which stays outside.
+
+Git is pointed at a stub, which sends the object to a socket in the session's read-only /dev. The warden
+lets only a run whose profile names a key connect to it. The key is the profile's, whatever the run asks for.
+"""
+
+import json
+import os
+import shlex
+import socket
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from deedbox.api.folders import short_path
+from deedboxd.errors import Refusal
+from deedboxd.host import logins
+from deedboxd.policy.mount_plan import Mount
+from deedboxd.policy.signing import MAX_OBJECT_BYTES, is_git_object
+from deedboxd.protocol import Launch
+from deedboxd.runs import signing_stub
+from deedboxd.runs.sessions import Session
+
+_STUB = "/dev/deedbox/sign"
+_WAIT_SECONDS = 5
+
+_signers: "WeakKeyDictionary[Session, _Signer]" = WeakKeyDictionary()
+_starting = threading.Lock()
+
+
+def with_signing(launch: Launch, key: str, session: Session, scratch: str) -> Launch:
+    """The launch, with git set to sign through the daemon. `scratch` is as the warden sees it."""
+    with _starting:
+        if session not in _signers:
+            _signers[session] = _Signer(session)
+        _signers[session].key_and_env = (key, launch.caller_env)
+    env = dict(launch.env)
+    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
+    name = f"gpg.{key.partition(':')[0]}.program"
+    env |= {f"GIT_CONFIG_KEY_{count}": name, f"GIT_CONFIG_VALUE_{count}": _STUB}
+    env["GIT_CONFIG_COUNT"] = str(count + 1)
+    start = [os.path.realpath(sys.executable), "-IS", "-c", Path(signing_stub.__file__).read_text()]
+    stub = Mount("text", _STUB, False, os.fsencode(f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'))
+    return replace(
+        launch,
+        env=env,
+        plan=replace(launch.plan, mounts=(*launch.plan.mounts, stub)),
+        sockets=(*launch.sockets, scratch + signing_stub.SOCKET),
+    )
+
+
+class _Signer:
+    """Answers one request at a time, until the session ends."""
+
+    def __init__(self, session: Session) -> None:
+        # Those of the session's latest run that may sign.
+        self.key_and_env: tuple[str, Mapping[str, str]] = ("", {})
+        folder, path = short_path(session.scratch + signing_stub.SOCKET)
+        try:
+            listener = socket.create_server(path, family=socket.AF_UNIX)
+        finally:
+            os.close(folder)
+        listener.settimeout(1)
+        threading.Thread(target=self._serve, args=[listener, session], daemon=True).start()
+
+    def _serve(self, listener: socket.socket, session: Session) -> None:
+        with listener:
+            while not session.ending:
+                with suppress(OSError), listener.accept()[0] as client, client.makefile("rb") as request:
+                    client.settimeout(_WAIT_SECONDS)
+                    signature, messages = self._sign(request.read(MAX_OBJECT_BYTES + 1))
+                    client.sendall(json.dumps({"signature": signature, "messages": messages}).encode())
+
+    def _sign(self, content: bytes) -> tuple[str, str]:
+        if not is_git_object(content):
+            return "", f"deedbox: only a commit or a tag of up to {MAX_OBJECT_BYTES >> 20} MiB is signed\n"
+        key, env = self.key_and_env
+        try:
+            done = logins.sign(key, content, env)
+        except Refusal as refusal:
+            return "", f"deedbox: {refusal}\n"
+        signature = b"" if done.returncode else done.stdout
+        return signature.decode(errors="replace"), done.stderr.decode(errors="replace")
