@@ -76,6 +76,8 @@ class Launch(Struct, kw_only=True):
     cgroup: str = ""
     # Makes the whole session a throwaway one, in which nobody is asked anything.
     throwaway: Throwaway | None = None
+    # The folder in which the project's conversations meet. Empty if the run keeps its servers to itself.
+    servers: str = ""
 
 
 class Signal(Struct):

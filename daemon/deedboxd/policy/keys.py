@@ -215,6 +215,7 @@ KEYS = {
     "network.hosts": Key("table", _address),
     "network.host_ports": Key("list", _port),
     "network.publish": Key("list", _port),
+    "network.servers": Key("value", _choice("shared", "private"), strictest="private"),
     "network.sockets": Key("list", _pattern),
     "network.proxy": Key("value", _proxy),
     "network.registries": Key("list", _choice(*REGISTRY_TOOLS)),

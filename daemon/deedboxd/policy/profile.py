@@ -55,6 +55,8 @@ class Network(Struct, frozen=True):
     # Port numbers, in decimal.
     host_ports: Entries = ()
     publish: Entries = ()
+    # Whether what an agent's commands serve appears on the host's loopback, and for its neighbours.
+    servers: Literal["shared", "private"] = "shared"
     sockets: Entries = ()
     # The URL of an HTTP proxy to dial through.
     proxy: Entry | None = None

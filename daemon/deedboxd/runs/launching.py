@@ -124,6 +124,8 @@ def _prepare_in(
         alone=not start.session,
         return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
     )
+    if context.agent and start.session and profile.network.servers == "shared":
+        launch = replace(launch, servers=f"{folders.runtime}/servers/{os.path.basename(launch.caches)}")
     if profile.commands.signing:
         launch = with_signing(
             launch, profile.commands.signing[-1].value, session, daemon.sessions.wardens.scratch

@@ -127,6 +127,7 @@ class Supervisor(threading.Thread):
             files = shared.gateway.prepare(
                 launch.run, self._policy.network, launch.trust, launch.caller_env, launch.env
             )
+            shared.gateway.servers.begin(launch.run, self._policy.network.network, launch.servers)
         except (OSError, Refusal) as error:
             close_all(self._stdio)
             shared.link.send(Exited(launch.run, Outcome(status=EXIT_FAILED), str(error)))
@@ -280,6 +281,7 @@ class Supervisor(threading.Thread):
         elif status == 1 and self._watcher.execs.unstarted:
             status = self._watcher.execs.unstarted
         self._shared.gateway.flush(launch.run)
+        self._notices += self._shared.gateway.servers.untold_lines()
         if self._watcher:
             self._notices += self._watcher.files.finish(lambda: not self._keeper.signal_all(0))
         self._recorder.flush()

@@ -3,6 +3,7 @@
 from box import wait_for
 from tools.agents.payloads import install
 from tools.agents.screen import interactive_claude
+from warden.gateway.steps import free_port, listens
 
 
 def test_denied_asked_allowed_retried_and_then_refused(box):
@@ -30,3 +31,25 @@ def test_nothing_is_granted_in_bypass_mode(box):
         (result,) = wait_for(lambda: screen.model.results, 90)
     assert "only the user can grant that" in result and result.endswith("deedbox allow a.test")
     assert "no grants" in box.cli("allow", "--list").stdout
+
+
+def test_a_server_opens_on_the_host_outlasts_clear_and_nothing_is_left_after_exit(box):
+    install(box, "claude")
+    port = free_port()
+    box.write("note", "served")
+    fetch = f"curl -s localhost:{port}/note"
+    server = f"python -m http.server {port} & until [ -e stop ]; do sleep .1; done; kill $!"
+    with interactive_claude(box, "--permission-mode", "default", "--allowedTools", "Bash") as screen:
+        box.write("serve", server)
+        screen.say("start it", f"sh serve &>/dev/null & until {fetch}; do sleep .1; done")
+        wait_for(lambda: screen.model.results, 90)
+        assert box.host(fetch) == "served"
+        screen.say("/clear")
+        wait_for(lambda: "start it" not in screen.text())
+        screen.say("fetch it", f"{fetch} > fetched")
+        wait_for(lambda: box.call(["cat", "fetched"]).stdout == "served", 90)
+        assert box.cli("session", "list").stdout.count("claude-") == 2
+        box.write("stop", "")
+        screen.say("/exit")
+        wait_for(lambda: "claude-" not in box.cli("session", "list").stdout)
+    assert not listens(port)

@@ -16,7 +16,7 @@ print(getattr(dns.query, sys.argv[1])(query, "127.0.0.1", timeout=30).rcode().na
 def test_refused_names_are_never_looked_up_however_they_are_asked_for(box, site, heard):
     box.profile(f'[network]\nallow = ["*.a.test:{site.plain}", "127.0.0.1:{site.plain}"]')
     said = denials(box, f"getent hosts localhost $(hostname); curl -sS http://secret.test:{site.plain}/")
-    assert said.count("deedbox:") == 1 and f'"secret.test:{site.plain}"' in said
+    assert said.count("deedbox:") == 1 and f"allow secret.test:{site.plain}" in said
     box.write("ask.py", SENDTO)
     asked = box.run("for way in udp tcp; do python ask.py $way $way.test; python ask.py $way x.a.test; done")
     assert asked.stdout.split() == ["NXDOMAIN", "NOERROR"] * 2

@@ -88,6 +88,9 @@ class Connections:
             lambda final: self._soon(self._answer_by, self._begin(flow, sock, proceed, final), proceed),
         )
 
+    def connect_neighbour(self, flow: Flow, sock: socket.socket, proceed: Proceed) -> None:
+        self._soon(self._answer_by, self._begin(flow, sock, proceed, flow.judgement), proceed)
+
     def connect_resolver(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
         self._soon(self._answer_by, self._serve_lookups(actor, sock, proceed), proceed)
 
@@ -231,7 +234,9 @@ async def _exchange(flow: Flow, client: socket.socket, upstream: Upstream) -> No
         await pump(client, upstream.sock, count_sent, host_check)
         flow.drained = True
 
-    if upstream.proxy_headers is not None or flow.run.policy.inspects(flow.host, flow.port):
+    # A neighbour's server is a run's, which must never be sent a real credential.
+    is_inspected = not flow.neighbour and flow.run.policy.inspects(flow.host, flow.port)
+    if upstream.proxy_headers is not None or is_inspected:
         from deedboxd.warden.walls.gateway.inspector import Inspector
 
         await Inspector(flow, client, upstream).serve()

@@ -16,6 +16,14 @@ TCP_LISTEN = 10
 
 _HEADER = struct.Struct("IHHII")
 _INET_REQUEST = struct.Struct("BB2xI48x")
+_INODE = struct.Struct("68xI")
+# Any address, 127.0.0.1 and ::1, as struct inet_diag_msg holds them.
+_LOCAL_ADDRESSES = (
+    bytes(16),
+    socket.inet_aton("127.0.0.1") + bytes(12),
+    socket.inet_pton(socket.AF_INET6, "::ffff:127.0.0.1"),
+    socket.inet_pton(socket.AF_INET6, "::1"),
+)
 
 
 def open_diag() -> socket.socket:
@@ -48,6 +56,17 @@ def is_listening(port: int) -> bool:
             )
     except OSError:
         return False
+
+
+def loopback_listeners() -> dict[int, int]:
+    """The port of each TCP socket that would answer `localhost`, by the socket's inode."""
+    with open_diag() as diag:
+        return {
+            _INODE.unpack_from(answer)[0]: int.from_bytes(answer[4:6])
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for answer in dump(diag, _INET_REQUEST.pack(family, socket.IPPROTO_TCP, 1 << TCP_LISTEN))
+            if answer[8:24] in _LOCAL_ADDRESSES
+        }
 
 
 def udp_inode(port: int) -> int | None:

@@ -38,6 +38,8 @@ async def dial(flow: Flow) -> Upstream:
     """Raises OSError on failure. If the policy is the cause, the flow's judgement then says so."""
     async with asyncio.timeout(DIAL_SECONDS):
         host, port = flow.host, flow.port
+        if flow.neighbour:
+            return Upstream(flow.neighbour, is_private=True)
         if is_loopback(host):
             return Upstream(await connect_loopback(port, socket.socket), is_private=True)
         fixed = flow.run.policy.fixed_addresses(host) if isinstance(host, str) else []

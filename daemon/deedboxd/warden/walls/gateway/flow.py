@@ -50,6 +50,8 @@ class Flow:
     host: Host
     port: int
     judgement: Judgement
+    # Set where the server is another session's, so that nothing is dialled.
+    neighbour: socket.socket | None = None
     client: socket.socket | None = None
     # Bytes that the log has not been told of.
     sent: int = 0

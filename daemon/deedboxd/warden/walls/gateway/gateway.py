@@ -5,7 +5,8 @@ more, or the first DNS query, starts `Connections`, so a session that stays off 
 
 Trusts: that the address is the warden's own copy, and that the actor names the caller's true run.
 Guarantees: UDP never leaves, and a run that is unknown has no network. A connect to loopback stays in the
-session unless the profile opens that port of the host. Every other one is judged by `Connections.connect`.
+session unless the profile opens that port of the host, or a neighbour serves it (see `servers`). Every
+other one is judged by `Connections.connect`.
 """
 
 import errno
@@ -23,20 +24,22 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from deedboxd.policy.endpoints import Address, host_port, is_loopback, parse_host
-from deedboxd.policy.judgement import ALLOW
+from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.gateway import credentials
 from deedboxd.warden.walls.gateway.diag import is_listening
 from deedboxd.warden.walls.gateway.etc_files import lookup_files
-from deedboxd.warden.walls.gateway.flow import Proceed, RunNetwork
+from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
 from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, RESOLVER, Inside, bring_up
+from deedboxd.warden.walls.gateway.servers import Servers
 
 if TYPE_CHECKING:
     from deedboxd.warden.walls.gateway.connections import Connections
 
 _TCP_CLOSE = 7
+_NEIGHBOURS = Judgement("allow", note="a server in another conversation of this project")
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
 
 
@@ -56,6 +59,7 @@ class Gateway:
         self._runs: dict[str, RunNetwork] = {}
         self._wanted = os.eventfd(0)
         self._started: Future[Connections] = Future()
+        self.servers = Servers(inside, lambda: self._connections().ports)
         queries = inside(bring_up)
         threading.Thread(target=self._serve, args=[queries, find_actor], name="gateway", daemon=True).start()
 
@@ -81,6 +85,7 @@ class Gateway:
 
     def release(self, run: str) -> None:
         """The run's last process is gone."""
+        self.servers.end(run)
         if self._runs.pop(run, None) and self._started.done():
             self._connections().release(run)
 
@@ -107,6 +112,10 @@ class Gateway:
                 self._note_datagram(run, actor, ip, port)
             proceed(0 if is_local else errno.ENETUNREACH)
         elif is_local and run.policy.judge_host_port(port).action != "allow":
+            if neighbour := self.servers.reach_neighbour(actor.run, port):
+                flow = Flow(run, actor, "localhost", port, _NEIGHBOURS, neighbour)
+                self._connections().connect_neighbour(flow, sock, proceed)
+                return
             # It stays in the session. A ticket from an earlier connect() would lead it out.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, 0)
             proceed(0, after=partial(self._note_local, run, actor, sock, ip, port))
@@ -126,6 +135,7 @@ class Gateway:
         kept_from_host = (
             _is_closed(sock)
             and all(int(entry.value) != port for entry in run.policy.network.publish)
+            and not self.servers.holds(port)
             and is_listening(port)
             and not self._inside(partial(is_listening, port))
         )

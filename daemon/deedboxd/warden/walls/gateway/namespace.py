@@ -7,6 +7,7 @@ Guarantees: it adds no device and no route that leads out. No mark is 0, and non
 import errno
 import fcntl
 import itertools
+import os
 import socket
 import struct
 from collections.abc import Callable
@@ -29,6 +30,8 @@ SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFNETMASK, IFF_UP = 0x8914, 0x8916, 0x891C, 1
 _IFREQ = struct.Struct("16sH2x4s16x")
 
 _marks = itertools.count()
+# The inodes of the listeners that the gateway itself has opened in the session.
+own_listeners: set[int] = set()
 
 
 class Inside(Protocol):
@@ -60,6 +63,13 @@ def mark(sock: socket.socket, routed: int = 0) -> int:
     number = routed | (next(_marks) % (ROUTED - 1) + 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, number)
     return number
+
+
+def listen_inside(port: int) -> list[socket.socket]:
+    """Call it inside. Listeners on the session's loopback, which are not taken for a run's server."""
+    listeners = listen_on_loopback(port)
+    own_listeners.update(os.fstat(listener.fileno()).st_ino for listener in listeners)
+    return listeners
 
 
 def listen_on_loopback(port: int) -> list[socket.socket]:

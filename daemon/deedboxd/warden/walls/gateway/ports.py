@@ -1,15 +1,14 @@
-"""Loopback ports that cross the sandbox's edge: `host_ports` inwards, and `publish` outwards.
+"""Carries the loopback ports that cross the sandbox's edge: `host_ports` inwards, and servers outwards.
 
-Trusts: the profile's two lists. Any process on the host may connect to a published port.
-Guarantees: it listens on loopback alone, and only on listed ports. If one cannot be had, the run is
-refused.
+Trusts: the profile's `host_ports`, and the listeners that `servers` hands over.
+Guarantees: a visitor reaches only the port that its listener stands for, on the session's loopback. If a
+port of `host_ports` cannot be had in the session, the run is refused.
 """
 
 import asyncio
 import errno
 import socket
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 from deedboxd.errors import Refusal
 from deedboxd.policy.profile import Network
 from deedboxd.warden.walls.gateway.dial import connect_loopback
-from deedboxd.warden.walls.gateway.namespace import Inside, listen_on_loopback
+from deedboxd.warden.walls.gateway.namespace import Inside, listen_inside
 from deedboxd.warden.walls.gateway.relay import both, pump, reset, tuned
 
 
@@ -39,7 +38,7 @@ def accept_on(
 
 
 class Ports:
-    """The session's listeners follow the profile of its latest run."""
+    """The session's `host_ports` follow the profile of its latest run."""
 
     def __init__(
         self,
@@ -48,52 +47,49 @@ class Ports:
         spawn: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
         self._loop, self._inside, self._spawn = loop, inside, spawn
-        self._open: dict[tuple[str, int], list[socket.socket]] = {}
+        self._held: dict[int, list[socket.socket]] = {}
         self._lock = threading.Lock()
 
     def apply(self, network: Network) -> None:
-        inward = {int(entry.value) for entry in network.host_ports}
-        outward = {int(entry.value) for entry in network.publish}
-        if shared := inward & outward:
+        wanted = {int(entry.value) for entry in network.host_ports}
+        if shared := wanted & {int(entry.value) for entry in network.publish}:
             raise Refusal(f"port {min(shared)} is in both network.host_ports and network.publish; keep one")
-        wanted = {("host_ports", port) for port in inward} | {("publish", port) for port in outward}
         with self._lock:
-            for key in self._open.keys() - wanted:
-                self._loop.call_soon_threadsafe(self._close, self._open.pop(key))
-            for side, port in wanted - self._open.keys():
-                self._open[side, port] = self._listen(side, port)
-                # A ticket leads to the gateway's own listener, so those of host_ports only hold the port.
-                take = partial(self._take, port) if side == "publish" else reset
-                for listener in self._open[side, port]:
-                    self._loop.call_soon_threadsafe(accept_on, self._loop, listener, take)
+            for port in self._held.keys() - wanted:
+                self.close(self._held.pop(port))
+            for port in wanted - self._held.keys():
+                self._held[port] = self._hold(port)
+                # A ticket leads to the gateway's own listener, so these only hold the port.
+                for listener in self._held[port]:
+                    self._loop.call_soon_threadsafe(accept_on, self._loop, listener, reset)
 
-    def _listen(self, side: str, port: int) -> list[socket.socket]:
-        listen = partial(listen_on_loopback, port)
-        # A session that has just ended may hold the port for a moment more.
-        deadline = time.monotonic() + 0.5
-        while True:
-            try:
-                return listen() if side == "publish" else self._inside(listen)
-            except OSError as error:
-                where = "on the host" if side == "publish" else "in this session"
-                if error.errno != errno.EADDRINUSE:
-                    raise Refusal(f"network.{side}: cannot listen on port {port} {where}: {error}") from error
-                if time.monotonic() > deadline:
-                    raise Refusal(
-                        f"network.{side}: port {port} is already in use {where}; "
-                        "stop what listens there, or choose another port"
-                    ) from error
-                time.sleep(0.02)
+    def bring_in(self, port: int, listeners: list[socket.socket]) -> None:
+        """Leads whoever connects to these listeners to that port of the session."""
+
+        def take(visitor: socket.socket) -> None:
+            self._spawn(self._carry_in(port, visitor))
+
+        for listener in listeners:
+            self._loop.call_soon_threadsafe(accept_on, self._loop, listener, take)
+
+    def close(self, listeners: list[socket.socket]) -> None:
+        self._loop.call_soon_threadsafe(self._close, listeners)
+
+    def _hold(self, port: int) -> list[socket.socket]:
+        try:
+            return self._inside(partial(listen_inside, port))
+        except OSError as error:
+            raise Refusal(
+                f"network.host_ports: cannot listen on port {port} in this session: {error.strerror}. "
+                "Stop what listens there, or choose another port"
+            ) from error
 
     def _close(self, listeners: list[socket.socket]) -> None:
         for listener in listeners:
             self._loop.remove_reader(listener)
             listener.close()
 
-    def _take(self, port: int, visitor: socket.socket) -> None:
-        self._spawn(self._bring_in(port, visitor))
-
-    async def _bring_in(self, port: int, visitor: socket.socket) -> None:
+    async def _carry_in(self, port: int, visitor: socket.socket) -> None:
         def socket_inside(family: int) -> socket.socket:
             return self._inside(partial(socket.socket, family))
 

@@ -16,7 +16,7 @@ from pyroute2.netlink.nfnetlink.nftsocket import Cmp, Meta
 from pyroute2.nftables.expressions import genex
 from pyroute2.nftables.main import NFTables
 
-from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, ROUTED, listen_on_loopback, set_option
+from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, ROUTED, listen_inside, set_option
 
 _LO, _TABLE, _SCOPE_HOST, _NFPROTO_INET = 1, 100, 254, 1
 
@@ -25,7 +25,7 @@ def open_routes() -> list[socket.socket]:
     """Call it inside the namespace. Returns the listeners at which marked connections arrive."""
     try:
         set_option("tcp_fwmark_accept", 1)  # an accepted socket takes the mark of its client
-        listeners = listen_on_loopback(0)
+        listeners = listen_inside(0)
         _redirect_marked(listeners[0].getsockname()[1])
         with IPRoute() as route:
             _route_marked(route, socket.AF_INET, "0.0.0.0/0", str(OWN_ADDRESS))
