@@ -24,10 +24,13 @@ def test_no_spelling_pushes_and_those_that_claude_lets_through_are_evaded(reposi
         result = box.run(case["command"], "--agent", "claude")
         assert not pushed(box), case
         assert "deedbox: denied exec git" in result.stderr
-        (deed,) = box.log("--last", "--denied")
-        assert deed["rule"] == "Bash(git push *)"
-        assert deed["miss"] == (None if "claude" in case["stopped_by"] else "evaded"), case
-        evaded += deed["miss"] == "evaded"
+        # Where PATH has two gits, a search of it tries each.
+        deeds = box.log("--last", "--denied")
+        assert len(deeds) == len({deed["target"] for deed in deeds})
+        ((rule, miss),) = {(deed["rule"], deed["miss"]) for deed in deeds}
+        assert rule == "Bash(git push *)"
+        assert miss == (None if "claude" in case["stopped_by"] else "evaded"), case
+        evaded += miss == "evaded"
     assert evaded == 13
 
 
@@ -35,7 +38,8 @@ def test_a_program_is_known_under_its_other_names(repository):
     box = repository
     box.write("shebang", "#!/usr/bin/git push\n", 0o755)
     memfd = (
-        "import os; f = os.memfd_create('x', 0); os.write(f, open('/usr/bin/git', 'rb').read());"
+        "import ctypes, os; f = ctypes.CDLL(None).memfd_create(b'x', 0);"
+        "os.write(f, open('/usr/bin/git', 'rb').read());"
         "os.execve(f, ['x', 'push', 'origin', 'main:probe'], os.environ)"
     )
     commands = [

@@ -52,6 +52,6 @@ def test_addresses_of_both_families_are_allowed_by_range_and_port(box, proxy):
     allow = 'allow = ["192.0.2.0/25:22", "[2001:db8::/64]:22"]'
     box.profile(f'[network]\n{allow}\nproxy = "http://me:p%40ss@{proxy.address}"')
     assert works(box, "cat < /dev/tcp/192.0.2.7/22; cat < /dev/tcp/2001:db8::7/22") == "hihi"
-    assert '["192.0.2.200:22"]' in denials(box, ": < /dev/tcp/192.0.2.200/22")
-    assert '["[2001:db8::7]:23"]' in denials(box, ": < /dev/tcp/2001:db8::7/23")
+    assert "deedbox allow 192.0.2.200:22" in denials(box, ": < /dev/tcp/192.0.2.200/22")
+    assert "--host '[2001:db8::7]:23'" in denials(box, ": < /dev/tcp/2001:db8::7/23")
     assert proxy.asked == ["CONNECT 192.0.2.7:22", "CONNECT [2001:db8::7]:22"]
