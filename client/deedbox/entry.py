@@ -9,6 +9,8 @@ from deedbox.api.errors import DeedboxError
 COMMANDS = {
     "run": "run a command in the sandbox",
     "log": "show what runs did, and what the rules missed",
+    "diff": "show what a run changed",
+    "undo": "take back what a run changed",
     "check": "give the agents' rules' verdict on a command's text",
     "why": "explain why a path, host or command is refused",
     "allow": "let this project's runs do one more thing",
@@ -21,7 +23,7 @@ COMMANDS = {
     "report": "write a report of the log",
     "ci": "run a build step, and fail it on a denial or a miss",
     "install": "send an agent's commands through Deedbox",
-    "uninstall": "undo install",
+    "uninstall": "reverse install",
     "hook": "answer an agent's hook (agents call this)",
     "session": "list or end sessions",
     "daemon": "start, stop, inspect or install the daemon",

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from deedboxd.host.resources import STARTED_WITH, Resources
+from deedboxd.host.undo.store import JournalOrders
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.mount_plan import Plan
@@ -78,6 +79,8 @@ class Launch(Struct, kw_only=True):
     throwaway: Throwaway | None = None
     # The folder in which the project's conversations meet. Empty if the run keeps its servers to itself.
     servers: str = ""
+    # None in a throwaway view, where no change reaches the host.
+    journal: JournalOrders | None = None
 
 
 class Signal(Struct):
@@ -118,6 +121,13 @@ class Started(Struct):
 class Deeds(Struct):
     run: str
     deeds: list[Deed]
+
+
+class Journalled(Struct):
+    """The run's journal may have grown. With `settles`, it is also time to look at what the run has left."""
+
+    run: str
+    settles: bool
 
 
 class Question(Struct):

@@ -5,13 +5,17 @@ import os
 import platform
 import subprocess
 
-from benchmarks import memory, scale, start, work
+from benchmarks import changes, memory, scale, start, work
 from benchmarks.bench import scratch_bench
 
 PARTS = {
     "start": start.commands,
     "hook": start.hook,
-    "compile": work.compile_and_test,
+    "compile": work.compile_large,
+    "pytest": work.tests,
+    "rm": changes.remove,
+    "make": changes.make,
+    "npm": changes.npm,
     "grep": work.grep,
     "download": work.download,
     "rules": scale.rules,

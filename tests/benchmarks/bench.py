@@ -61,12 +61,13 @@ class Bench(Box):
     def command(self, text, *flags):
         return self.process(BIN / "deedbox", "run", *flags, "-c", text)
 
-    def sdk(self, text, session="warm", **options):
+    def sdk(self, text, session="warm", undoable=False, **options):
         """An action that runs the text through the SDK. It must succeed, and be denied nothing."""
 
         def action():
             result = self.client.run(text, session=session, **{"cwd": self.project} | options)
-            assert (result.status, result.notices) == (0, []), (result.stderr, result.notices)
+            notices = [line for line in result.notices if not (undoable and "deedbox undo --run" in line)]
+            assert (result.status, notices) == (0, []), (result.stderr, notices)
             return result.stdout
 
         return action
@@ -87,14 +88,16 @@ def scratch_bench():
             bench.close()
 
 
-def in_turns(actions, rounds, warm_up=3, pause=0.03):
+def in_turns(actions, rounds, warm_up=3, pause=0.03, before=None):
     """Each action's median seconds. They take turns, so that the machine's moods reach all alike.
 
-    The pause keeps what one does afterwards from slowing the next.
+    The pause keeps what one does afterwards from slowing the next. `before` runs ahead of it, untimed.
     """
     times = {name: [] for name in actions}
     for _ in range(warm_up + rounds):
         for name, action in actions.items():
+            if before:
+                before()
             time.sleep(pause)
             began = time.perf_counter()
             action()

@@ -39,13 +39,13 @@ def commands(bench):
     wrapped = f"eval true < /dev/null && pwd -P >| {bench.root}/claude-cwd"
     ours = {
         "true, through the SDK": (bench.sdk("true"), 1.5),
-        "deedbox run -c true": (bench.command("true", "--session", "command"), 3.5),
+        "deedbox run -c true": (bench.command("true", "--session", "command"), 3.3),
         "Claude Code's shell wrapper": (bench.process(_launcher(bench, "claude-shell"), wrapped), 3.5),
         "The other agents' wrapper": (
             bench.process(_launcher(bench, "deedbox"), "run", "--session", "agent", "-c", "true"),
             3.5,
         ),
-        "deedbox run -c true, in a new session": (bench.command("true"), None),
+        "deedbox run -c true, in a new session": (bench.command("true"), 5),
     }
     peers = dict(_peers(bench))
     actions = {"bare": bench.bare("true")} | {name: action for name, (action, _) in ours.items()}

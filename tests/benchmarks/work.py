@@ -29,19 +29,24 @@ _TESTS = {
 _DOWNLOAD_BYTES = 2 << 30
 
 
-def compile_and_test(bench):
+def compile_large(bench):
     bench.write("main.cpp", _PROGRAM)
+    text = "g++ -O1 main.cpp -o main"
+    times = in_turns({"bare": bench.bare(text), "ours": bench.sdk(text, undoable=True)}, 9, warm_up=1)
+    yield ratio("A C++ compile", times["ours"], times["bare"], 1.15)
+
+
+def tests(bench):
     for number in range(20):
         for kind, test in _TESTS.items():
             bench.write(f"{kind}/test_{number}.py", _HEAD + test)
     pytest = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q --basetemp /tmp/pytest"
-    for name, text in {
-        "A C++ compile": "g++ -O1 main.cpp -o main",
-        "pytest, 500 short tests": f"{pytest} plain",
-        "pytest, 500 short tests that each make files": f"{pytest} files",
-    }.items():
+    for name, text, target in (
+        ("pytest, 500 short tests", f"{pytest} plain", 1.15),
+        ("pytest, 500 short tests that each make files", f"{pytest} files", 1.35),
+    ):
         times = in_turns({"bare": bench.bare(text), "ours": bench.sdk(text)}, 9, warm_up=1)
-        yield ratio(name, times["ours"], times["bare"], 1.15)
+        yield ratio(name, times["ours"], times["bare"], target)
 
 
 def grep(bench):
@@ -58,6 +63,9 @@ def grep(bench):
     times = in_turns(actions, 11, warm_up=1)
     yield ratio("grep -r, 25,000 files of 8 KB, watching all", times["all"], times["bare"], 3)
     yield ratio("grep -r, watching writes", times["writes"], times["bare"], 1.1)
+    search = "rg needle src; [ $? = 1 ]"
+    times = in_turns({"bare": bench.bare(search), "all": bench.sdk(search)}, 11, warm_up=1)
+    yield ratio("ripgrep, the same files, watching all", times["all"], times["bare"], 3)
 
 
 def _serve(listener):

@@ -20,6 +20,8 @@ from deedbox.api.v1 import (
     rules_pb2_grpc,
     runs_pb2,
     runs_pb2_grpc,
+    undo_pb2,
+    undo_pb2_grpc,
 )
 from deedbox.connection import connect, plain_errors
 from deedbox.fast import autostart, dial, resources
@@ -99,6 +101,39 @@ class Client:
         with plain_errors():
             for response in shutdown.streaming(log_pb2_grpc.LogStub(self.channel()).ReadLog(request)):
                 yield from response.runs
+
+    def changes(self, **place: Unpack[Place]) -> list[undo_pb2.ChangedRun]:
+        """The project's runs and undos whose changes are kept, oldest first."""
+        _require_known(place, Place.__optional_keys__)
+        request = undo_pb2.ListChangesRequest(context=self._context(place))
+        with plain_errors():
+            return list(undo_pb2_grpc.ChangesStub(self.channel()).ListChanges(request))
+
+    def diff(
+        self, run: str = "", *, session: str | None = None, all: bool = False, **place: Unpack[Place]
+    ) -> bytes:
+        """What a run or a session changed, as a patch. With neither, the project's last run that did."""
+        _require_known(place, Place.__optional_keys__)
+        request = undo_pb2.DiffRequest(context=self._context(place), run=run, session=session, all=all)
+        with plain_errors():
+            return b"".join(part.patch for part in undo_pb2_grpc.ChangesStub(self.channel()).Diff(request))
+
+    def undo(
+        self,
+        run: str = "",
+        *,
+        session: str | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+        **place: Unpack[Place],
+    ) -> undo_pb2.UndoResponse:
+        """Takes those changes back. If a file has changed since, it raises and changes nothing."""
+        _require_known(place, Place.__optional_keys__)
+        request = undo_pb2.UndoRequest(
+            context=self._context(place), run=run, session=session, dry_run=dry_run, force=force
+        )
+        with plain_errors():
+            return undo_pb2_grpc.ChangesStub(self.channel()).Undo(request)
 
     def sessions(self) -> list[runs_pb2.Session]:
         with plain_errors():

@@ -24,6 +24,12 @@ class LogSettings(Table, frozen=True):
     keep_days: Annotated[int, Meta(ge=1, le=100_000)] = 90
 
 
+class UndoSettings(Table, frozen=True):
+    enabled: bool = True
+    max_megabytes: Annotated[int, Meta(ge=1, le=1 << 40)] = 4096
+    keep_days: Annotated[int, Meta(ge=1, le=100_000)] = 7
+
+
 class OtlpSettings(Table, frozen=True):
     endpoint: Annotated[str, Meta(pattern=r"^https?://[^/\s]+\S*$")]
     headers: dict[str, str] = {}
@@ -73,6 +79,7 @@ class RemoteSettings(Table, frozen=True):
 class Settings(Table, frozen=True):
     version: int = VERSION
     log: LogSettings = LogSettings()
+    undo: UndoSettings = UndoSettings()
     otlp: OtlpSettings | None = None
     remote: RemoteSettings | None = None
 

@@ -22,11 +22,12 @@ from deedbox.api.v1 import (
     profiles_pb2_grpc,
     rules_pb2_grpc,
     runs_pb2_grpc,
+    undo_pb2_grpc,
     why_pb2_grpc,
 )
 from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
-from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, runs, why
+from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, runs, undo, why
 from deedboxd.runs.daemon import Daemon
 
 MAX_CALLS = 512
@@ -64,6 +65,7 @@ def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
     services: dict[str, tuple[Callable[[Any, grpc.Server], None], object]] = {
         "Agents": (agents_pb2_grpc.add_AgentsServicer_to_server, agents.Agents(daemon)),
         "Approvals": (approvals_pb2_grpc.add_ApprovalsServicer_to_server, approvals.Approvals(daemon)),
+        "Changes": (undo_pb2_grpc.add_ChangesServicer_to_server, undo.Changes(daemon)),
         "Compare": (compare_pb2_grpc.add_CompareServicer_to_server, compare.Compare(daemon)),
         "Doctor": (doctor_pb2_grpc.add_DoctorServicer_to_server, doctor.Doctor(daemon)),
         "Explanations": (why_pb2_grpc.add_ExplanationsServicer_to_server, why.Explanations(daemon)),

@@ -8,6 +8,7 @@ from deedboxd.config.daemon_settings import SettingsFile
 from deedboxd.log.store import Log
 from deedboxd.runs.approvals import Approvals
 from deedboxd.runs.sessions import Sessions
+from deedboxd.runs.undo.records import Records
 from deedboxd.runs.withheld import WithheldLately
 
 
@@ -21,6 +22,7 @@ class Daemon:
         self.withheld = WithheldLately()
         self.settings = SettingsFile(folders.config)
         self.log = Log(folders.log, lambda: self.settings.read().log)
+        self.records = Records(folders.state, lambda: self.settings.read().undo, self.log)
         self.approvals = Approvals()
         self.sessions = Sessions(folders.runtime, self.approvals)
         self.stopping = threading.Event()

@@ -134,6 +134,10 @@ def _prepare_in(
         launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
+    if not start.dry_run:
+        saves = not start.HasField("step")
+        orders = tracked.follow_journal(daemon.records, context, project, saves=saves, alone=launch.alone)
+        launch = replace(launch, journal=orders)
     warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
     return Prepared(session, tracked, launch, setting, [*warnings, *no_login, *named], withheld)
 

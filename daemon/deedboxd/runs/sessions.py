@@ -103,6 +103,8 @@ class Session:
         match message:
             case protocol.Deeds(run, deeds):
                 self.runs[run].add(deeds)
+            case protocol.Journalled(run, settles):
+                self.runs[run].read_journal(settles)
             case protocol.Started(run):
                 self.runs[run].begin()
             case protocol.Exited(run):

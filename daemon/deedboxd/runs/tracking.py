@@ -4,15 +4,20 @@ import logging
 import os
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from deedbox.api import EXIT_FAILED
 from deedboxd.errors import Refusal
+from deedboxd.host.undo.store import Header, JournalOrders
 from deedboxd.log.store import Log
+from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import Deed, Outcome, RunRecord
 from deedboxd.policy.profile import Approvals
 from deedboxd.protocol import Cancel, Exited, Link
+from deedboxd.runs.undo.records import LiveRun, Records
 
 MAX_FINDINGS = 1000
 _BRIEF_COMMAND = 1000
@@ -29,9 +34,46 @@ class Tracked:
         self.notices: deque[str] = deque()
         self.output_bytes = 0
         self._log_error = ""
+        self._journal: tuple[Records, LiveRun] | None = None
+        self._may_leave_jobs = True
         self._waking = threading.Lock()
         # Readable when there is news. The relay closes it.
         self.wake = os.eventfd(0, os.EFD_CLOEXEC)
+
+    def follow_journal(
+        self, records: Records, context: Context, project: Project, *, saves: bool, alone: bool
+    ) -> JournalOrders:
+        """Returns the warden's orders. Without `saves`, the journal serves only the log."""
+        header = Header(
+            run=self.record.id,
+            session=self.record.session,
+            project=project.root,
+            command=self.brief.command,
+            cwd=context.cwd,
+            profile=context.profile,
+            agent=context.agent,
+            saves=saves,
+        )
+        orders = records.orders(header, self.log.secrets(self.record.id))
+        live = LiveRun(orders, project, self.add, lambda: self.link.send(Cancel(self.record.id)))
+        records.follow(live)
+        self._journal, self._may_leave_jobs = (records, live), not alone
+        return orders
+
+    def read_journal(self, settles: bool) -> None:
+        if self._journal:
+            follower = self._journal[1].follower
+            with self._journal_faults():
+                follower.settle(may_be_open=True) if settles else follower.catch_up()
+
+    @contextmanager
+    def _journal_faults(self) -> Iterator[None]:
+        """A run whose journal cannot be read does not go on either."""
+        try:
+            yield
+        except (Refusal, OSError) as error:
+            self._log_failed(Refusal(str(error)))
+            self.link.send(Cancel(self.record.id))
 
     def nudge(self) -> None:
         with self._waking:
@@ -65,13 +107,20 @@ class Tracked:
         for deed in deeds if not self.exited else ():
             if deed.decision == "allowed":
                 continue
-            key = (deed.kind, deed.target, deed.destination, deed.argv, deed.chain, deed.decision, deed.rule)
+            key = deed.identity()
             if known := self.findings.get(key):
                 known.count += deed.count
             elif len(self.findings) < (MAX_FINDINGS // 10 if deed.probe else MAX_FINDINGS):
                 self.findings[key] = replace(self.log.masked(self.record.id, deed))
 
     def finish(self, exited: Exited) -> None:
+        if self._journal:
+            with self._journal_faults():
+                destroyed = self._journal[1].exit(self._may_leave_jobs)
+                if destroyed:
+                    exited = replace(
+                        exited, notices=[*exited.notices, self.log.mask(self.record.id, destroyed)]
+                    )
         outcome = replace(exited.outcome, output_bytes=self.output_bytes)
         try:
             self.log.end(self.record.id, replace(outcome, status=EXIT_FAILED) if self._log_error else outcome)
@@ -87,6 +136,10 @@ class Tracked:
         """`why` explains an end that the warden did not report."""
         if not self.exited:
             self.finish(Exited(self.record.id, Outcome(status=EXIT_FAILED), why))
+        if self._journal:
+            records, live = self._journal
+            with self._journal_faults():
+                records.release(live, lambda: not self._log_error)
         self.log.release(self.record.id)
 
     def _log_failed(self, error: Refusal) -> None:

@@ -33,6 +33,7 @@ from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
 from deedboxd.warden.trailing import Trailing, describe
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
+from deedboxd.warden.undo.journal import RunJournal
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -43,7 +44,6 @@ from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
 from deedboxd.warden.walls.connects import Connects
-from deedboxd.warden.walls.files.plain_journal import PlainJournal
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 from deedboxd.warden.walls.roots import Layout
@@ -74,6 +74,7 @@ class Supervisor(threading.Thread):
         self._launch, self._stdio, self._policy = launch, stdio, policy
         self._shared, self._done = shared, done
         self._recorder = Recorder(launch.run, launch.verdict, shared.link, may_ask=not launch.throwaway)
+        self._journal = RunJournal(launch.journal, self._recorder, shared.link)
         self._keeper = Timekeeper(shared.namespaces.proc, launch.timeout, self._recorder.withdraw_questions)
         self._trailing = Trailing(shared.namespaces.proc, stdio, launch.alone)
         self._sandbox: Sandbox | None = None
@@ -141,6 +142,7 @@ class Supervisor(threading.Thread):
         self._trailing.close()
         self._keeper.close()
         shared.gateway.release(launch.run)
+        self._journal.close()
         self._recorder.close()
         if self._meter:  # now, since an ending warden waits only for runs that are not done
             self._meter.close()
@@ -240,7 +242,7 @@ class Supervisor(threading.Thread):
         ordinary = OrdinaryWork(scene, shared.authors)
         execs = Execs(scene, ordinary, self._report_start)
         connects = Connects(scene, shared.gateway, shared.namespaces)
-        return Watcher(scene, PlainJournal(self._recorder), ordinary, execs, connects)
+        return Watcher(scene, self._journal, ordinary, execs, connects)
 
     def _report_start(self) -> None:
         self._shared.link.send(Started(self._launch.run))
@@ -254,6 +256,7 @@ class Supervisor(threading.Thread):
         if self._watcher:
             self._watcher.files.deliver_drafts()
         self._recorder.withdraw_questions(listener.is_waiting)
+        self._journal.tick(now)
         self._recorder.flush()
 
     def _after_trailing(self) -> None:

@@ -25,7 +25,7 @@ _PAGE_BYTES = 256 * 1024
 class LogService(log_pb2_grpc.LogServicer):
     def __init__(self, daemon: Daemon, shipping: Shipping) -> None:
         self._shipping = shipping
-        self._log = daemon.log
+        self._log, self._records = daemon.log, daemon.records
         self._stopping = daemon.stopping
 
     def ReadLog(
@@ -80,7 +80,7 @@ class LogService(log_pb2_grpc.LogServicer):
         if not first or not first.HasField("options"):
             raise Refusal("a report's first request must hold its options")
         selection = self._selection(first.options.runs)
-        runs = make.logged_runs(self._log, selection)
+        runs = make.logged_runs(self._log, self._records, selection)
         if second := next(requests, None):
             merged = exports.merge(_exports(itertools.chain([second], requests)))
             runs = iter(exports.select(merged, selection))

@@ -12,13 +12,16 @@ from deedboxd.host.project_root import find_project
 from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import RunRecord
+from deedboxd.policy.masking import Masker
+from deedboxd.runs.undo.records import Records
 from deedboxd.tools.report import page, prose
-from deedboxd.tools.report.summary import ReportedRun, Summariser
+from deedboxd.tools.report.summary import ReportedRun, RunChanges, Summariser
 
 FORMATS = ("text", "markdown", "json", "html")
 
 
-def logged_runs(log: Log, selection: Selection) -> Iterator[ReportedRun]:
+def logged_runs(log: Log, records: Records, selection: Selection) -> Iterator[ReportedRun]:
     host = os.uname().nodename
     with log.reader() as reader:
         for run in reader.runs(reader.resolve(selection)):
@@ -28,8 +31,20 @@ def logged_runs(log: Log, selection: Selection) -> Iterator[ReportedRun]:
                 status=run.outcome.status if run.outcome else None,
                 deeds=run.deeds,
                 dropped=run.dropped,
+                changes=_changes(records, run.record),
                 **{name: getattr(run.record, name) for name in shared},
             )
+
+
+def _changes(records: Records, run: RunRecord) -> RunChanges | None:
+    summary, masker = records.summary_of(run.project, run.id), Masker()
+    if not summary or not summary.counts:
+        return None
+    paths = [
+        (kind, masker.text(" -> ".join(end.removeprefix(run.project + "/") for end in ends if end)))
+        for kind, *ends in summary.paths
+    ]
+    return RunChanges(summary.counts, paths)
 
 
 def make_report(runs: Iterable[ReportedRun], form: str, context: Context) -> str:

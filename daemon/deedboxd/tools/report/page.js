@@ -136,6 +136,9 @@ function runLine(run) {
   const facts = [when(run.time), run.id, machines > 1 && run.host, status, some(run.deeds, "deed")];
   const title = node("summary", "", code(run.command));
   if (run.findings) title.append(node("span", "tag red", `${number(run.findings)} forbidden`));
+  for (const [kind, count] of Object.entries(run.changes?.counts ?? {})) {
+    facts.push(`${number(count)} ${kind === "git" ? "in .git" : kind}`);
+  }
   title.append(node("small", "", printable(facts.filter(Boolean).join(" · "))));
   const line = (process) => {
     const indent = "   ".repeat(Math.min(Math.max(process.depth - 1, 0), 20)) + (process.depth ? "└─ " : "");
@@ -146,7 +149,12 @@ function runLine(run) {
     return [cell];
   };
   const details = node("details", "", title);
-  details.addEventListener("toggle", () => details.append(...table([], run.processes, line)), { once: true });
+  const open = () => {
+    details.append(...table([], run.processes, line));
+    const change = ([kind, path]) => [word(kind), code(path)];
+    if (run.changes?.paths.length) details.append(...table(["Change", "Path"], run.changes.paths, change));
+  };
+  details.addEventListener("toggle", open, { once: true });
   return details;
 }
 

@@ -172,10 +172,18 @@ def _runs(summary: Summary, style: Text, name_hosts: bool) -> Iterator[str]:
         host = f" on {style.quote(run.host)}" if name_hosts else ""
         status = "no exit" if run.status is None else f"exit {run.status}"
         yield f"Run {style.quote(run.id)}{host}, {_when(run.time)} UTC, {status}{', a dry run' * run.dry}"
-        yield style.block([f"$ {_plain(run.command)}", *_tree(run)])
+        yield style.block([f"$ {_plain(run.command)}", *_tree(run), *_changes(run)])
     if not chosen:
         yield "None."
     yield from _more(len(summary.runs), _RUNS)
+
+
+def _changes(run: RunSummary) -> Iterator[str]:
+    if run.changes:
+        counts = sorted(run.changes.counts.items(), key=lambda item: (item[0] == "git", item[0]))
+        yield "Changes: " + ", ".join(f"{n:,} {'in .git' if kind == 'git' else kind}" for kind, n in counts)
+        yield from (f"  {kind:8}{_plain(path)}" for kind, path in run.changes.paths[:_ROWS])
+        yield from _more(len(run.changes.paths), _ROWS)
 
 
 def _tree(run: RunSummary) -> Iterator[str]:

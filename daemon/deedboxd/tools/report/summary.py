@@ -21,6 +21,15 @@ _TIMELINE_BARS = 48
 _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
+class RunChanges(Struct):
+    """A run's net effect on files, for as long as undo keeps its record."""
+
+    # How many paths were added, changed, moved and removed; and under `git`, how many in git's own folders.
+    counts: dict[str, int]
+    # The first of them, each as what happened and the path from the project's top.
+    paths: list[tuple[str, str]]
+
+
 class ReportedRun(Struct, kw_only=True):
     """A run to report on, from the log or from an export."""
 
@@ -35,6 +44,7 @@ class ReportedRun(Struct, kw_only=True):
     status: int | None
     deeds: Iterable[Deed]
     dropped: int = 0
+    changes: RunChanges | None = None
 
 
 class Finding(Struct):
@@ -97,6 +107,7 @@ class RunSummary(Struct, kw_only=True):
     deeds: int = 0
     findings: int = 0
     processes: list[Process] = []
+    changes: RunChanges | None = None
 
 
 class FileUse(Struct):
@@ -195,6 +206,7 @@ class Summariser:
     def add(self, run: ReportedRun) -> None:
         shared = ("id", "host", "session", "time", "command", "project", "verdict", "status", "dropped")
         summary = RunSummary(**{name: getattr(run, name) for name in shared}, dry=is_dry(run.session))
+        summary.changes = run.changes
         if run.rule and run.verdict in ("deny", "ask"):
             self._rules.setdefault(run.rule, RuleUse(run.rule)).texts += 1
         execs = []

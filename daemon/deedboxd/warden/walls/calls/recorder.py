@@ -19,7 +19,7 @@ from deedboxd.warden.walls.calls.lineage import Process
 MAX_BATCH = 1000
 MAX_QUESTIONS = 32
 # An exec's arguments are kept whole. Other deeds repeat only the start of them.
-_BRIEF_ARGV = 32
+BRIEF_ARGV = 32
 
 Then = Callable[[Judgement], None]
 
@@ -45,7 +45,7 @@ class Recorder:
                 self.flush()
 
     def _deed(self, process: Process, kind: Kind, target: str, judgement: Judgement, **fields: Any) -> Deed:
-        argv = process.argv if kind == "exec" else process.argv[:_BRIEF_ARGV]
+        argv = process.argv if kind == "exec" else process.argv[:BRIEF_ARGV]
         who = {"argv": argv, "pid": process.pid, "ppid": process.ppid, "chain": process.chain}
         return deed_from(judgement, self.verdict, kind=kind, target=target, **who, **fields)
 

@@ -245,8 +245,8 @@ class Attempt:
         if in_use:
             kind: Kind = "rename" if change.destination else "delete" if change.kind == "delete" else "write"
             raise Denied(kind, change.path, in_use, change.destination)
-        if not self._manner.patient and self._journal.is_slow(change):
-            raise Again(patient=True)
+        if self._journal.is_slow(change):
+            raise Again(patient=True, first=partial(self._journal.prepare, change))
         self._require_caller()
         result = journaled(self._journal, change, work)
         self._tools.note(change)
@@ -348,6 +348,7 @@ class Attempt:
         if self._is_no_file(place):
             self._require_caller()
         elif flags & WRITING:
+            _require_name(place)
             judgement = self._settled("write", place.path, judgement or self._judge("write", place))
             change = self._change("write", place, judgement)
         else:
@@ -406,6 +407,8 @@ class Attempt:
         if judgement.action == "deny" and self._is_idle(request, place):
             return
         judgement = self._settled("write", place.path, judgement)
+        if request.size is not None:
+            _require_name(place)
         self._make(self._change("alter" if request.size is None else "write", place, judgement), apply)
 
     def _is_path_only(self, number: int) -> bool:
@@ -438,6 +441,7 @@ class Attempt:
             raise OSError(errno.EEXIST, "it exists")
         pinned = self.lookup.pin(source)
         if not judgement and not self._is_no_file(source):
+            _require_name(source)
             if self.files.is_unreadable(source.path):
                 self._settled("read", source.path, self.files.judge("read", source.path), place.path)
             if self._judge("write", source) is not ALLOW:
@@ -492,3 +496,9 @@ class Attempt:
         judgement = self._settled("write", place.path, judgement or self._judge("write", place))
         bind = partial(as_caller.bind_in_view, socket, address, self._scene.view.root, folder, pid)
         self._make(self._change("create", place, judgement), bind)
+
+
+def _require_name(place: Place) -> None:
+    """A removed file that lives on under another name, such as undo's, is not to be reached through /proc."""
+    if place.unlinked:
+        raise OSError(errno.ENOENT, "the file was removed", place.path)

@@ -32,7 +32,10 @@ class Journal(Protocol):
     """No change is made unless the journal has taken it. Any of a run's threads may call it."""
 
     def is_slow(self, change: Change) -> bool:
-        """Whether `before` may take long, so that other calls should not wait behind it."""
+        """Whether `prepare` must come first."""
+
+    def prepare(self, change: Change) -> None:
+        """Makes a large copy, or asks a person, while no lock is held. An OSError fails the call."""
 
     def before(self, change: Change) -> None:
         """Logs the change, and saves what it would lose. An OSError fails the call, unmade."""

@@ -1,0 +1,1 @@
+"""The daemon's side of undo: following journals, comparing, restoring and tidying."""
