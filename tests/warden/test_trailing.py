@@ -9,7 +9,6 @@ import pytest
 from box import BIN, wait_for
 from deedboxd.host.procfs import Snapshot
 from deedboxd.warden import trailing
-from processes import sleepers
 
 SESSIONS = pytest.mark.parametrize("flags", [(), ("--session", "s")], ids=["unnamed", "named"])
 
@@ -44,8 +43,8 @@ def test_a_job_that_is_ended_can_remove_its_lock_first(box, flags):
     text = "(trap 'rm lock; exit' TERM; : >lock; sleep 110 & wait) & until [ -e lock ]; do sleep 0.05; done"
     box.run(text, *flags)
     assert (box.project / "lock").exists() == bool(flags)
-    box.cli("session", "end", "s")
-    assert not (box.project / "lock").exists() and sleepers(box) == []
+    assert ("ended sleep 110" in box.cli("daemon", "stop").stderr) == bool(flags)
+    assert not (box.project / "lock").exists()
 
 
 def test_a_job_that_has_read_a_here_document_is_no_filter(box):

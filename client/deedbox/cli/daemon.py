@@ -1,18 +1,23 @@
 """deedbox daemon: start, stop, inspect or install the daemon."""
 
 import argparse
+import os
+import sys
+from contextlib import suppress
 
 from deedbox.api import VERSION
+from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedbox.cli import systemd_units
 from deedbox.fast import autostart
 from deedbox.fast.daemon_socket import dial_running
 from deedbox.fast.dial import dial
-from deedbox.fast.fields import StatusResponse
-from deedbox.fast.small_grpc import unary
+from deedbox.fast.fields import ListSessionsResponse, Process, Session, StatusResponse
+from deedbox.fast.small_grpc import Message, unary
 
 _EXIT_NOT_RUNNING = 3  # as for systemctl status
+_MAX_COMMAND_CHARACTERS = 200
 
 
 def main(argv: list[str]) -> int:
@@ -52,10 +57,19 @@ def _start(folders: Folders) -> int:
 
 
 def _stop(folders: Folders) -> int:
-    if socket := dial_running(folders):
-        socket.close()
-        autostart.stop(folders)
-    print("The daemon has stopped." if socket else "The daemon is not running.")
+    socket = dial_running(folders)
+    if not socket:
+        print("The daemon is not running.")
+        return 0
+    sessions = []
+    with suppress(DeedboxError):  # a daemon that is stuck must still be stopped
+        sessions = unary(socket, "/deedbox.v1.Runs/ListSessions", b"", 2).blobs(ListSessionsResponse.SESSIONS)
+    autostart.stop(folders)
+    for session in sessions:
+        for process in Message(session).blobs(Session.PROCESSES):
+            command = os.fsdecode(b" ".join(Message(process).blobs(Process.ARGV)))
+            print("deedbox: ended", printable(command[:_MAX_COMMAND_CHARACTERS]), file=sys.stderr)
+    print("The daemon has stopped.")
     return 0
 
 

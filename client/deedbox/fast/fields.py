@@ -47,6 +47,18 @@ class StepReport:
     SARIF, JUNIT, SUMMARY, ANNOTATIONS, PROJECT = 1, 2, 3, 4, 5
 
 
+class ListSessionsResponse:
+    SESSIONS = 1
+
+
+class Session:
+    PROCESSES = 5
+
+
+class Process:
+    ARGV = 2
+
+
 class StatusResponse:
     VERSION, PID, SESSIONS, ACTIVE_RUNS, REMOTE = 1, 2, 3, 4, 5
 
