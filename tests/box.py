@@ -61,9 +61,11 @@ class Box:
             timeout=timeout,
         )
 
-    def host(self, text, **options):
+    def host(self, text, *, env=None, **options):
         """Runs bash outside the sandbox, as set-up or as a control. It must succeed."""
-        result = self.call(["bash", "-ec", text], **options)
+        # Newer gits leave their maintenance running after each commit, and it would race with the test.
+        env = {"GIT_TEST_MAINT_AUTO_DETACH": "false"} | (env or {})
+        result = self.call(["bash", "-ec", text], env=env, **options)
         assert result.returncode == 0, result.stderr
         return result.stdout
 

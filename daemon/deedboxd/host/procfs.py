@@ -38,6 +38,10 @@ def pids(proc: int) -> list[int]:
     return [int(name) for name in _names(".", proc) if name.isdigit()]
 
 
+def host_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def members(proc: int, namespace: int, kind: Literal["mnt", "pid"] = "mnt") -> Iterator[tuple[int, int]]:
     """Each process in the namespace with this inode, and its /proc folder, open until the next is given."""
     for pid in pids(proc):
@@ -108,13 +112,9 @@ def status_of(path: str, folder: int | None = None) -> dict[str, str]:
 def statuses() -> dict[int, dict[str, str]]:
     """The status of each of the host's processes, which can be read even where nothing else of theirs can."""
     found = {}
-    proc = os.open("/proc", os.O_RDONLY)
-    try:
-        for pid in pids(proc):
-            with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-                found[pid] = status_of(f"{pid}/status", proc)
-    finally:
-        os.close(proc)
+    for pid in host_pids():
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            found[pid] = status_of(f"/proc/{pid}/status")
     return found
 
 
