@@ -20,7 +20,7 @@ class Mount(Struct, frozen=True):
     kind: Kind
     path: str
     is_dir: bool = True
-    # A text's bytes, a link's target, or the folder that holds a layer of git's hooks.
+    # A text's bytes, a link's target, or the host's folder that holds a layer of git's hooks or a /tmp.
     # A stand-in is a text that the warden can still change.
     content: bytes = b""
 

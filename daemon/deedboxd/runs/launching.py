@@ -29,6 +29,7 @@ from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Mode, Profile
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch
+from deedboxd.runs.conversation_tmp import tmp_folder, with_tmp
 from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import in_throwaway
@@ -126,6 +127,8 @@ def _prepare_in(
     )
     if context.agent and start.session and profile.network.servers == "shared":
         launch = replace(launch, servers=f"{folders.runtime}/servers/{os.path.basename(launch.caches)}")
+    if tmp := tmp_folder(daemon, start.session, profile):
+        launch = with_tmp(launch, tmp, start.session, setting.files)
     if profile.commands.signing:
         launch = with_signing(
             launch, profile.commands.signing[-1].value, session, daemon.sessions.wardens.scratch

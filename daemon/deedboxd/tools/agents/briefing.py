@@ -16,7 +16,7 @@ def briefing(project: Project, profile: Profile, is_writable: bool) -> list[str]
     reachable += [f"the {tool} registry" for tool in _values(network.registries)]
     lines = [
         "Your shell commands run in the Deedbox sandbox, and your file tools follow the same limits.",
-        "Writable: " + _listed([*writable, "a /tmp that only your shell commands see"]),
+        "Writable: " + _listed([*writable, "a /tmp of this conversation's own"]),
         "Read-only: everything else, with git's hooks and configuration and the agents' settings.",
         "Hidden: " + _listed(["keys and logins", *_own(files.hide)]),
         "Reachable from commands: " + _listed(reachable or ["no host"]),

@@ -18,10 +18,11 @@ from deedboxd.host.project_root import find_project
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
-from deedboxd.policy.deeds import Deed, Outcome
+from deedboxd.policy.deeds import Deed, Kind, Outcome
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Profile
 from deedboxd.runs import conversations
+from deedboxd.runs.conversation_tmp import tmp_folder
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import new_record
 from deedboxd.runs.notices import denial_lines
@@ -35,6 +36,7 @@ from deedboxd.tools.agents.known import sender
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.repository import Repository
 from deedboxd.tools.agents.routing import Command, route
+from deedboxd.tools.agents.tmp_files import tmp_file
 from deedboxd.tools.agents.tool_checks import check_tool
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
 from deedboxd.tools.agents.wrapping import Wrapper
@@ -223,8 +225,11 @@ class _Hook:
         return False if "CLAUDECODE" in self.context.env else None
 
     def _other_tool(self, tool: Tool) -> Answer:
-        deeds, asked = [], None
-        checked = check_tool(self.agent, self.event, tool, self._setting(), self.context)
+        deeds, asked, setting = [], None, self._setting()
+        folder = tmp_folder(self.daemon, self.session, setting.profile)
+        if folder and (paths := tmp_file(self.event, tool, folder, setting.files)):
+            return self._in_tmp(tool, *paths)
+        checked = check_tool(self.agent, self.event, tool, setting, self.context)
         for kind, target, judgement in checked:
             if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
                 # The agent applies its own ask rules to its own tools.
@@ -248,6 +253,17 @@ class _Hook:
         if asked:
             return Answer(decision="ask", reason=f"deedbox: {printable(asked.rule or '')} asks about this")
         return Answer(note=note)
+
+    def _in_tmp(self, tool: Tool, inside: str, outside: str) -> Answer:
+        if self.event.stage == "permission":
+            return Answer()
+        kind: Kind = "write" if tool.use == "write" else "read"
+        name = (self.event.tool_name,)
+        self._log(
+            self._described(), [Deed(time=time.time(), kind=kind, target=inside, argv=name, chain=name)]
+        )
+        note = f"Shell commands know this as {inside}. The Edit tool and the user know it as {outside}"
+        return Answer(arguments=self.event.arguments | {tool.keys[0]: outside}, note=printable(note))
 
     def _described(self) -> str:
         """The tool call in a line, without any file's content."""
