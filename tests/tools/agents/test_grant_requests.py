@@ -46,3 +46,17 @@ def test_a_request_is_for_one_plain_grant(box):
     for words in ("", "--shared a.test", "--log-only x", "a.test && make", "a.test b.test", "--write $HOME"):
         assert send(box, "deedbox allow " + words).decision == "deny", words
     assert "whole host" in send(box, "deedbox allow --write ~/.bashrc").reason
+
+
+def test_an_undo_is_asked_for_in_the_same_way(box):
+    note = box.write("note", "mine")
+    box.run("rm note")
+    assert send(box, "deedbox undo --force").decision == "deny"
+    assert send(box, "deedbox undo", mode="bypassPermissions").decision == "deny"
+    for is_shown in (False, True):
+        asked = send(box, "deedbox undo")
+        assert asked.decision == "ask" and "`rm note`" in asked.reason
+        if is_shown:
+            send(box, asked.command, "PermissionRequest")
+        send(box, asked.command, "PostToolUse")
+        assert note.exists() == is_shown

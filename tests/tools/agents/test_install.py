@@ -242,3 +242,8 @@ def test_the_scripts_start_a_python_whose_path_cannot_follow_a_hash_bang(box, mo
     launchers.write()
     assert box.call([launchers.plain, "run", "--", "echo", "a  b"]).stdout == "a  b\n"
     assert box.call([launchers.claude_shell, "echo c"]).stdout == "c\n"
+
+
+def test_install_ends_by_saying_whether_commands_are_sandboxed(box):
+    assert box.host("deedbox install claude").endswith("are sandboxed from its next start.\n")
+    assert box.host("deedbox install codex").endswith("Until then they are not.\n")

@@ -29,7 +29,7 @@ def test_nothing_is_granted_in_bypass_mode(box):
     with interactive_claude(box, "--permission-mode", "bypassPermissions") as screen:
         screen.say("go on", "deedbox allow a.test")
         (result,) = wait_for(lambda: screen.model.results, 90)
-    assert "only the user can grant that" in result and result.endswith("deedbox allow a.test")
+    assert "only the user can allow that" in result and result.endswith("deedbox allow a.test")
     assert "no grants" in box.cli("allow", "--list").stdout
 
 

@@ -23,6 +23,7 @@ OWN_SANDBOX = (
 class Codex(Agent):
     name = "codex"
     title = "Codex CLI"
+    sandboxed_when = "only once you have approved the hooks in /hooks. Until then they are not"
     stages = {
         "SessionStart": "start",
         "PreToolUse": "before",

@@ -1,10 +1,10 @@
-"""Lets an agent ask the person for a grant, through the agent's own permission prompt.
+"""Lets an agent ask the person for a grant or an undo, through the agent's own permission prompt.
 
-The model sends `deedbox allow ...` as a shell command. That text is never run. The hook replaces it with a
-command that does nothing and says what the grant opens, and has the agent ask about that.
+The model sends `deedbox allow ...` or `deedbox undo` as a shell command. That text is never run. The hook
+replaces it with a command that does nothing and says what is asked, and has the agent ask about that.
 
 Trusts: the agent's hook events, which no run can send.
-Guarantees: a grant is made only after three events for the same tool call: the call itself, the prompt that
+Guarantees: a request is met only after three events for the same tool call: the call itself, the prompt that
 the agent showed for it, and its success. An allow rule or a bypass shows no prompt, and a no runs nothing.
 """
 
@@ -12,66 +12,111 @@ import re
 import secrets
 import shlex
 import threading
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from deedbox.api.text import printable
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import OPTIONS, shell_word
-from deedboxd.tools.allow.offer import Offer
+from deedboxd.policy.undo.effects import counted
+from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.undo import undoing
+from deedboxd.tools.allow.granting import grant
 from deedboxd.tools.allow.offers import Offers
 
-_ASKS = re.compile(r"\s*deedbox\s+allow(\s|$)")
+_ASKS = re.compile(r"\s*deedbox\s+(allow|undo)(\s|$)")
 # An agent is not offered --shared, nor a way to switch off one of the user's own rules.
 _KEYS = {"--write": "files.write"} | {
     option: key for key, option in OPTIONS.items() if key != "rules.log_only"
 }
 _MAX_WAITING = 256
-_MAX_SHOWN = 400
+_MAX_SHOWN = 600
+_TOO_LONG = "that is too long to show in a prompt. The user must run it in a terminal"
 _FORM = (
-    "to ask the user for a grant, send one `deedbox allow` command by itself, exactly as a denial gave it. "
+    "to ask the user, send one command by itself: `deedbox allow` exactly as a denial gave it, or "
+    "`deedbox undo [--run ID]`. "
     "For anything else, the user must run it in a terminal"
 )
 
 
 class Request(Struct):
-    offer: Offer
+    question: str
+    # What the person could run in a terminal instead.
+    by_hand: str
+    # Does it, and returns a line that says so.
+    fulfil: Callable[[], str]
     # What the agent runs in place of the model's command.
-    command: str
+    command: str = ""
     was_shown: bool = False
 
 
-def asks_for_grant(text: str) -> bool:
+def is_request(text: str) -> bool:
     return _ASKS.match(text) is not None
 
 
-def read_request(text: str, offers: Offers) -> Request:
-    """Refuses anything but one plain grant that fits in a prompt."""
-    offer = offers.for_word(*_word_and_key(text))
-    if offer.held or len(offer.opens) > _MAX_SHOWN:
-        raise Refusal("that is too long to show in a prompt. The user must run it in a terminal")
-    # The random part keeps a saved "don't ask again" from matching, and tells two requests apart.
-    return Request(offer, f": {shell_word(question(offer))} {secrets.token_hex(4)}")
-
-
-def question(offer: Offer) -> str:
-    link = f"{offer.link} is a link, which a run could have made." if offer.link else ""
-    parts = (f"Deedbox: from now on, let runs in this project {offer.opens}?", link, offer.warning)
-    return printable(" ".join(filter(None, parts)))
-
-
-def _word_and_key(text: str) -> tuple[str, str]:
+def read_request(text: str, offers: Offers, daemon: Daemon) -> Request:
+    """Refuses anything but one plain grant or undo that fits in a prompt."""
     try:
-        words = shlex.split(text)[2:]
+        _, name, *words = shlex.split(text)
     except ValueError:
         raise Refusal(_FORM) from None
+    if re.search("[$`]", text):  # no shell expands it
+        raise Refusal(_FORM)
+    request = _for_undo(words, offers, daemon) if name == "undo" else _for_grant(words, offers)
+    request.question = printable("Deedbox: " + request.question)
+    if len(request.question) > _MAX_SHOWN:
+        raise Refusal(_TOO_LONG)
+    # The random part keeps a saved "don't ask again" from matching, and tells two requests apart.
+    request.command = f": {shell_word(request.question)} {secrets.token_hex(4)}"
+    return request
+
+
+def _for_grant(words: list[str], offers: Offers) -> Request:
+    offer = offers.for_word(*_word_and_key(words))
+    if offer.held:
+        raise Refusal(_TOO_LONG)
+
+    def fulfil() -> str:
+        grant(offers, offer.settings, shared=False)
+        return f"runs in this project may now {offer.opens}."
+
+    link = f"{offer.link} is a link, which a run could have made." if offer.link else ""
+    parts = (f"from now on, let runs in this project {offer.opens}?", link, offer.warning)
+    return Request(" ".join(filter(None, parts)), offer.command, fulfil)
+
+
+def _for_undo(words: list[str], offers: Offers, daemon: Daemon) -> Request:
+    """The run is chosen now, so that the yes is for the one that was shown."""
+
+    def undo(wish: undoing.Wish) -> undoing.Undone:
+        return undoing.undo(daemon.records, daemon.folders, offers.context, wish)
+
+    if words and (len(words), words[0]) != (2, "--run"):
+        raise Refusal(_FORM)
+    preview = undo(undoing.Wish(run=words[1] if words else "", dry_run=True))
+    if preview.project != offers.project.root or len(preview.pasts) != 1:
+        raise Refusal("that is not one run of this project. The user must undo it in a terminal")
+    header = preview.pasts[0].header
+
+    def fulfil() -> str:
+        done = undo(undoing.Wish(run=header.run))
+        lost = f" The old content of {len(done.lost)} files was not kept." if done.lost else ""
+        return f"run {header.run} was undone.{lost}"
+
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in counted(preview.effects).items())
+    ends = " That ends its processes." if preview.ended else ""
+    question = f"undo the run `{header.command[:200]}` ({counts})?{ends}"
+    return Request(question, f"deedbox undo --run {header.run}", fulfil)
+
+
+def _word_and_key(words: list[str]) -> tuple[str, str]:
     if len(words) == 1 and words[0].startswith("--"):
         words = words[0].split("=", 1)
-    if re.search("[$`]", text) is None:
-        if len(words) == 1 and not words[0].startswith("-"):
-            return words[0], ""
-        if len(words) == 2 and words[0] in _KEYS:
-            return words[1], _KEYS[words[0]]
+    if len(words) == 1 and not words[0].startswith("-"):
+        return words[0], ""
+    if len(words) == 2 and words[0] in _KEYS:
+        return words[1], _KEYS[words[0]]
     raise Refusal(_FORM)
 
 

@@ -31,7 +31,7 @@ from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.briefing import briefing, repository_lines
 from deedboxd.tools.agents.claude import PREFIX
 from deedboxd.tools.agents.events import Answer, Event, Tool, deny
-from deedboxd.tools.agents.grant_requests import GrantRequests, asks_for_grant, question, read_request
+from deedboxd.tools.agents.grant_requests import GrantRequests, is_request, read_request
 from deedboxd.tools.agents.known import sender
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.repository import Repository
@@ -40,7 +40,6 @@ from deedboxd.tools.agents.tmp_files import tmp_file
 from deedboxd.tools.agents.tool_checks import check_tool
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
 from deedboxd.tools.agents.wrapping import Wrapper
-from deedboxd.tools.allow.granting import grant
 from deedboxd.tools.allow.offers import Offers
 
 _EDITS = ("write", "delete", "patch")
@@ -164,8 +163,8 @@ class _Hook:
         if answer.decision != "deny":
             if self.event.stage == "permission" and self.requests.note_prompt(self.session, self.text):
                 return Answer()
-            if asks_for_grant(self.text):
-                return self._request_grant()
+            if is_request(self.text):
+                return self._begin_request()
         if answer.arguments:
             self.launchers.provide()
         if answer.decision == "deny" and self.event.stage != "permission":
@@ -174,36 +173,36 @@ class _Hook:
             self._log(self.text, [deed], verdict)
         return answer
 
-    def _offers(self) -> Offers:
-        return Offers(self.project, replace(self.context, cwd=self.event.cwd), self.daemon.folders)
-
-    def _request_grant(self) -> Answer:
+    def _begin_request(self) -> Answer:
         event = self.event
+        offers = Offers(self.project, replace(self.context, cwd=event.cwd), self.daemon.folders)
         try:
-            request = read_request(self.text, self._offers())
+            request = read_request(self.text, offers, self.daemon)
         except Refusal as refusal:
             return deny(str(refusal))
         if not (event.is_attended and event.call and (event.stage, event.tool_name) == ("before", "Bash")):
             return deny(
-                f"only the user can grant that, and here {self.agent.title} cannot be relied on to ask them. "
-                f"Tell them to run this in {printable(self.project.root)}: {request.offer.command}"
+                f"only the user can allow that, and here {self.agent.title} cannot be relied on to ask them. "
+                f"Tell them to run this in {printable(self.project.root)}: {request.by_hand}"
             )
         self.requests.add(self.session, event.call, request)
         # The model's own description is dropped, since it could say anything.
-        arguments = {"command": request.command, "description": request.offer.command}
-        return Answer(decision="ask", reason=question(request.offer), arguments=arguments)
+        arguments = {"command": request.command, "description": request.by_hand}
+        return Answer(decision="ask", reason=request.question, arguments=arguments)
 
     def _conclude_request(self) -> Answer | None:
-        """Makes the grant if this call was a request for one, and a person said yes to it."""
+        """Meets the request, if this call was one, and a person said yes to it."""
         request = self.requests.take(self.session, self.event.call)
         if request is None:
             return None
+        line = f"nothing was done. The user can run this: {request.by_hand}"
         if request.was_shown and self.event.is_attended and self.event.succeeded == request.command:
-            grant(self._offers(), request.offer.settings, shared=False)
-            self._log_prompt(request.offer.command, "granted by the user", denied=False)
-            line = f"deedbox: runs in this project may now {printable(request.offer.opens)}."
-        else:
-            line = f"deedbox: nothing was granted. The user can run this: {request.offer.command}"
+            try:
+                line = request.fulfil()
+                self._log_prompt(request.by_hand, "allowed by the user", denied=False)
+            except Refusal as refusal:
+                line = str(refusal)
+        line = "deedbox: " + printable(line)
         return Answer(note=line, shown=line)
 
     def _after(self) -> Answer:

@@ -97,6 +97,8 @@ def install(
     notes = _advice(agent, context, options, path if for_project else None)
     if drops_bom:
         notes.insert(0, f"{agent.title} cannot read a file with a byte-order mark, so that is gone.")
+    if not dry_run:
+        notes.append(f"{agent.title}'s commands are sandboxed {agent.sandboxed_when}.")
     return _real(changes), notes
 
 
@@ -163,7 +165,7 @@ def _without_ours(agent: Agent, path: str, content: bytes | None, receipt: Recei
 
 
 def _advice(agent: Agent, context: Context, options: Options, project_file: str | None) -> list[str]:
-    notes = [f"Restart {agent.title}, if it is running.", *agent.advice(options)]
+    notes = agent.advice(options)
     if project_file:
         notes.append(f"{agent.title} runs a project's hooks only once you have trusted the folder.")
         notes.append(f"{project_file} now names paths of this machine: keep that out of git.")
