@@ -98,3 +98,43 @@ def test_an_exec_line_that_a_run_leaves_in_a_rebase_runs_only_inside(repository,
         assert "deedbox run git rebase --continue" in outside.stderr
         inside = box.run("git rebase --continue")
         assert inside.returncode == 0 and "DEEDBOX" not in inside.stderr and (box.project / "ran").exists()
+
+
+def test_a_package_may_be_named_commondir_until_its_folder_would_be_a_repository(box):
+    result = box.run("mkdir a b && ln -s ../b a/commondir && echo /x > b/commondir")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "has a commondir" in box.run("echo > b/HEAD").stderr
+    assert box.host("ls b; echo > b/HEAD") == "commondir\n"
+
+
+def test_a_folder_of_refs_can_be_moved_in_unless_a_ref_has_a_second_name(repository):
+    box = repository
+    move = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"
+    assert box.run(f"cp -r .git/refs new && rm -r .git/refs && {move} new .git/refs").returncode == 0
+    text = f"git rev-parse HEAD > a; ln -f a b; {move} a .git/refs/heads/linked"
+    assert "cross-device" in box.run(text).stderr
+    box.host(text)
+
+
+def test_read_only_in_a_profile_also_stops_harmless_settings(repository):
+    box = repository
+    assert box.run("git config user.name Before").returncode == 0
+    box.profile('[files]\nread_only = [".git/config"]\n')
+    assert box.run("git config user.name After").returncode != 0
+    assert box.host("git config user.name") == "Before\n"
+
+
+def test_a_worktree_or_a_clone_that_has_the_projects_profile_can_be_moved(repository):
+    box = repository
+    box.write(".deedbox.toml", "# shared\n")
+    box.host("git add -A; git commit -qm profile; git worktree add -q w; git clone -q . c")
+    result = box.run("git worktree move w w2 && mv c c2")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_linked_worktree_gets_its_submodules(repository):
+    box = repository
+    box.host("git clone -q . ../lib; git worktree add -q ../w")
+    add = f"git -c protocol.file.allow=always submodule -q add {box.root}/lib lib && git -C lib log --oneline"
+    assert box.run(add, cwd=box.root / "w").returncode == 0
+    assert box.host("git -C ../w/lib log --format=%s") == "first\n"

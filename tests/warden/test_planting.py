@@ -9,6 +9,7 @@ from box import wait_for
 HOOK = "printf '#!/bin/sh\\ntouch $HOME/ran\\n'"
 EVIL = "printf '[core]\\nfsmonitor = touch $HOME/ran\\n'"
 NESTED = "git init -q sub; git -C sub commit -q --allow-empty -m x; git add sub"
+COMMON = f"mkdir objects refs; {EVIL} > config"
 GIT_PLANTS = [
     f"{HOOK} > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
     "git config core.fsmonitor 'touch $HOME/ran'",
@@ -27,6 +28,12 @@ GIT_PLANTS = [
     f"{NESTED}; mv sub/.git g; mv g/HEAD .; exec 3>> g/config; mv HEAD g; mv g sub/.git; {EVIL} >&3",
     f"{NESTED}; mv sub/.git g; mv g/HEAD .; {EVIL} >> g/config; mv g sub/.git; mv HEAD sub/.git",
     f"{NESTED}; ln sub/.git/config c || cp sub/.git/config c; {EVIL} >> c; mv c sub/.git/config || :",
+    f"{NESTED}; {COMMON}; git -C sub worktree add -q ../w; mv sub/.git x.git; mv x.git/worktrees/w sub/.git",
+    f"{NESTED}; mkdir -p .git/modules/worktrees/w; cp sub/.git/HEAD $_; (cd .git/modules; {COMMON});"
+    "echo ../.. > .git/modules/worktrees/w/commondir;"
+    "rm -rf sub/.git; echo gitdir: ../.git/modules/worktrees/w > sub/.git",
+    f"{NESTED}; mv sub/.git /tmp/g.git; {EVIL} >> /tmp/g.git/config;"
+    "echo gitdir: ../way/g.git > sub/.git; ln -s $(dirname /tmp/g.git) way",
 ]
 
 

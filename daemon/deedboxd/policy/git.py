@@ -92,6 +92,13 @@ def is_named_like_git_dir(path: str) -> bool:
     return _IN_GIT_DIR.search(path) is not None
 
 
+def is_direct_way(way: str, root: str) -> bool:
+    """Whether a path enters a git folder straight from the project's root, from `/`, or by going up."""
+    entered = re.sub(rf"\A({re.escape(root)}/|/|(\.\./)*)", "", way)
+    is_plain = "\0" not in way and posixpath.normpath(entered) == entered
+    return is_plain and re.fullmatch("[^/]*" + _GIT_DIR, entered) is not None
+
+
 def _harmless(key: str, value: str, git_dir: str) -> bool:
     if _URL_KEY.fullmatch(key):
         return _PLAIN_URL.fullmatch(value) is not None

@@ -100,7 +100,12 @@ class GitFiles:
     def _is_open(self, path: str, git_dir: str) -> bool:
         """Whether only this guard stands between the run and the path."""
         files = self._files
-        limited = files.hiding(path) or files.ruling("write", path)
+        by_user = (entry for entry in files.entries if entry.level == "read_only" and not entry.built_in)
+        limited = (
+            files.hiding(path)
+            or files.ruling("write", path)
+            or any(entry.pattern.covers(path) and not entry.pattern.covers(git_dir) for entry in by_user)
+        )
         return not limited and self._mounts.is_on_host(git_dir) and files.placing(git_dir).level == "write"
 
     # Hooks
@@ -188,8 +193,9 @@ class GitFiles:
         if not named or not self._is_open(path, named[1]):
             return None
         role = _ROLES[named[2]]
-        if role == "common":  # it alone can make a folder a repository
-            return role if self._files.judge("write", path) is ALLOW else None
+        if role == "common":  # it stands in for every mark but HEAD
+            counts = self.is_named_like_git_dir(named[1]) or status_at(named[1] + "/HEAD")
+            return role if counts and self._files.judge("write", path) is ALLOW else None
         return role if self.is_git_dir(named[1]) else None
 
     def seen(self, path: str) -> bytes:
@@ -199,10 +205,13 @@ class GitFiles:
 
     def check_place(self, path: str) -> None:
         """Only a linked worktree has a commondir, and even an empty one stops git."""
-        folder = posixpath.dirname(path)
-        linked = self.is_named_like_git_dir(folder) and posixpath.dirname(folder).endswith("/worktrees")
-        if self.role(path) == "common" and not linked:
+        if self.role(path) == "common" and not self._is_linked(posixpath.dirname(path)):
             raise Refused("it would point git at other hooks and settings")
+
+    def _is_linked(self, folder: str) -> bool:
+        """Whether the folder lies where a git folder keeps one of its linked worktrees."""
+        above = posixpath.dirname(folder)
+        return above.endswith("/worktrees") and self.is_named_like_git_dir(posixpath.dirname(above))
 
     def deliver(self, process: Process, path: str, content: Content) -> None:
         """Gives the host what it may have of a file that the run has written."""
@@ -218,28 +227,25 @@ class GitFiles:
             data = git.todo_for_host(data)
         elif role == "strategy" and b"/" in data:
             raise Refused("a merge strategy with a slash in its name would start a program of the project's")
-        elif role in ("pointer", "common"):
-            self._check_pointer(path, role, data)
+        elif role == "common" and data.rstrip(b"\n") != b"../..":
+            raise Refused("it would point git at other hooks and settings")
+        elif role == "pointer" and data.startswith(b"gitdir:"):  # git takes any other for no pointer at all
+            self._check_pointer(path, os.fsdecode(data).removeprefix("gitdir: ").rstrip("\r\n"))
         self._host.replace(process, path, Content(content.mode, data))
 
-    def _check_pointer(self, path: str, role: Role, data: bytes) -> None:
-        folder = posixpath.dirname(path)
-        text = os.fsdecode(data).rstrip("\r\n")
-        if "\0" in text or (role == "pointer" and not text.startswith("gitdir: ")):
-            if role == "pointer" and not text.startswith("gitdir:"):
-                return  # git takes it for no pointer at all
-            raise Refused("git would read it in another way than it seems")
-        named = posixpath.join(folder, text.removeprefix("gitdir: ") if role == "pointer" else text)
+    def _check_pointer(self, path: str, text: str) -> None:
+        """The way to the git folder must lead through no folder that a run could later swap for a symlink."""
+        files, named = self._files, posixpath.join(posixpath.dirname(path), text)
         target = posixpath.normpath(named)
-        if role == "common":
-            fits = target == folder.rpartition("/worktrees/")[0]
-        else:
-            hosts = self._files.placing(target).level in ("write", "read_only") and not self._files.hiding(
-                target
+        # From a linked worktree, git reaches a submodule's folder by way of the main checkout.
+        is_above = not within(self._own, files.project.root) and within(target, self._own or "\0")
+        is_direct = git.is_direct_way(self._as_named(target if is_above else text), files.project.root)
+        is_hosts = files.placing(target).level in ("write", "read_only") and not files.hiding(target)
+        if not (is_direct and is_hosts and os.path.realpath(named) == target):
+            raise Refused(
+                "it would point git at a folder that is not guarded, or that a run could swap. For a "
+                "worktree of a nested repository, start the run in that repository"
             )
-            fits = hosts and self.is_named_like_git_dir(target) and not target.startswith("/proc/")
-        if not fits or os.path.realpath(named) != target:
-            raise Refused("it would point git at a folder that is not guarded")
 
     def _deliver_config(self, process: Process, path: str, content: Content) -> None:
         git_dir, stored = self._as_named(posixpath.dirname(path)), read_content(path)
@@ -283,8 +289,11 @@ class GitFiles:
     def check_new_repository(self, mark: str) -> None:
         """A folder that is about to get git's last mark must hold nothing that the guard would have held."""
         folder = posixpath.dirname(mark)
-        others = (f"{folder}/{name}" for name in MARKS if f"{folder}/{name}" != mark)
-        if not self._mounts.is_on_host(mark) or self.is_git_dir(folder) or not all(map(status_at, others)):
+        if not self._mounts.is_on_host(mark) or self.is_git_dir(folder):
+            return
+        if mark.endswith("/HEAD") and status_at(folder + "/commondir"):
+            raise Refused("it would make a repository of a folder that has a commondir")
+        if not all(status_at(f"{folder}/{name}") for name in MARKS if f"{folder}/{name}" != mark):
             return
         hooks = status_at(folder + "/hooks")
         if hooks and not (

@@ -22,6 +22,7 @@ from deedboxd.warden.walls.files.drafts import Drafts
 from deedboxd.warden.walls.files.git_files import HELD, MARKS, GitFiles, Refused
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.mount_table import MountTable
+from deedboxd.warden.walls.files.moves import names_below
 from deedboxd.warden.walls.files.requests import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
@@ -103,6 +104,8 @@ class GitRoutes:
             git.check_new_repository(place.path)
         if isinstance(request, Link) and (git.role(source.path) or git.steers(source.path)):
             raise OSError(errno.EXDEV, "a second name would not be guarded")
+        if isinstance(request, Rename) and self._holds_worktree(source):
+            raise OSError(errno.EXDEV, "a worktree's commondir would lead elsewhere from there")
         if not self._is_delicate(place.path):
             return
         kind = request.kind if isinstance(request, Create) else stat.S_IFMT(source.mode)
@@ -110,10 +113,23 @@ class GitRoutes:
         is_trial = isinstance(request, Create) and request.text == "testing" and not git.role(place.path)
         if kind == stat.S_IFLNK and not (is_trial and re.fullmatch(r"t\w{6}", place.name)):
             raise Refused("git would follow a symlink there to files that are not guarded")
-        stays_whole = git.is_named_like_git_dir(source.path) and place.path.endswith(".git")
-        moves_folder = isinstance(request, Rename) and kind == stat.S_IFDIR and not stays_whole
-        if isinstance(request, Link) or moves_folder:
+        if isinstance(request, Link) or (isinstance(request, Rename) and not self._may_arrive(source, place)):
             raise OSError(errno.EXDEV, "what arrives there must be judged file by file")
+
+    def _may_arrive(self, source: Place, place: Place) -> bool:
+        """Whether it may be moved to a delicate place as it is."""
+        git = self._git
+        if not stat.S_ISDIR(source.mode):  # a file with a role is copied, and not moved
+            return bool(git.role(place.path)) or not git.steers(place.path) or _has_one_name(source.path)
+        if place.name in ("refs", "reftable") and git.steers(place.path):  # as `git refs migrate` moves them
+            below = names_below(source.path)
+            is_only_refs = not git.is_named_like_git_dir(place.path)
+            return is_only_refs and all(_has_one_name(source.path + name) for name, _ in below)
+        return git.is_named_like_git_dir(source.path) and place.path.endswith(".git")
+
+    def _holds_worktree(self, place: Place) -> bool:
+        is_gits = stat.S_ISDIR(place.mode) and self._is_delicate(place.path)
+        return is_gits and any(name.endswith("/commondir") for name, _ in names_below(place.path))
 
     def _is_delicate(self, path: str) -> bool:
         git = self._git
@@ -182,3 +198,9 @@ class GitRoutes:
 
         content = b"" if request.flags & os.O_TRUNC else self._git.seen(path)
         attempt.hand_out(self._drafts, request.flags, content, deliver)
+
+
+def _has_one_name(path: str) -> bool:
+    """False for a symlink or a hard link, through which a later run could move a ref unnoticed."""
+    found = os.lstat(path)
+    return stat.S_ISDIR(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1)

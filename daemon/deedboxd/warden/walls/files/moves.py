@@ -8,7 +8,8 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from deedboxd.host.project_root import profile_below
+from deedboxd.host.contents import read_content
+from deedboxd.host.project_root import PROFILE_NAME, profile_below
 from deedboxd.policy import git
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
@@ -34,11 +35,12 @@ def judge_moves(files: FilePolicy, view: View, ends: Sequence[tuple[Place, Place
 def _judgements(files: FilePolicy, view: View, source: Place, destination: Place) -> Iterator[Judgement]:
     moved = [("", stat.S_ISLNK(source.mode))]
     if stat.S_ISDIR(source.mode) and files.move_matters(source.path, destination.path):
-        moved += _names_below(view.outside(source.path))
+        moved += names_below(view.outside(source.path))
     elif stat.S_ISDIR(source.mode) and files.placing(source.path).level == "write":
         # The profile would move along, but a run could then move the project's files back without it.
         profile = profile_below(view.outside(source.path))
-        moved += [(profile, False)] if profile else []
+        if profile and not _is_projects_own(files, source.path + profile):
+            moved.append((profile, False))
     if stat.S_ISLNK(destination.mode):
         yield files.judge_link(destination.path)
     for name, is_link in moved:
@@ -52,7 +54,13 @@ def _judgements(files: FilePolicy, view: View, source: Place, destination: Place
             yield files.judge("write", new)
 
 
-def _names_below(top: str) -> list[tuple[str, bool]]:
+def _is_projects_own(files: FilePolicy, profile: str) -> bool:
+    """Whether it is only a copy of the project's profile, as in a clone or a worktree."""
+    copy, own = read_content(profile), read_content(f"{files.project.root}/{PROFILE_NAME}")
+    return bool(copy and own and copy.digest == own.digest)
+
+
+def names_below(top: str) -> list[tuple[str, bool]]:
     """Each path below the folder, from there, and whether it is a symlink."""
     found: list[tuple[str, bool]] = []
     waiting = [""]
