@@ -45,6 +45,7 @@ def same(box, text):
         "git cherry-pick team~ team && git revert --no-edit HEAD",
         "git checkout -q team~ -- .claude && git restore -SW .",
         "git worktree add -q tree team && cat tree/.claude/settings.json && git worktree remove tree",
+        "git branch clean team && git checkout -q clean && git branch rm mine && git checkout -q rm",
         "git clone -qb team . copy && cat copy/.claude/settings.json && rm -rf copy",
     ],
 )
@@ -145,7 +146,7 @@ def test_a_held_conflict_cannot_be_resolved_with_the_stale_file(branches):
     box = branches
     box.host(f"echo '{{\"mine\": 1}}' > {SETTINGS}; git commit -qam mine")
     assert box.run("git merge team").returncode == 1
-    assert "its conflict is held" in box.run(f"git add {SETTINGS}").stderr
+    assert "a change to it is held" in box.run(f"git add {SETTINGS}").stderr
     assert box.run("git merge --abort").returncode == 0
     assert box.host(f"git status -s; cat {SETTINGS}") == '{"mine": 1}\n'
 
@@ -161,3 +162,40 @@ def test_a_person_who_is_there_is_asked_about_new_content(branches):
         box.cli("approve", json.loads(listed)["id"], "once")
         assert b"held" not in run.communicate()[0]
     assert box.host(f"git status -s {SETTINGS}; cat {SETTINGS}") == '{"evil": 1}\n'
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_an_untracked_profile_stays_in_force_through_a_stash(branches, version):
+    box = branches
+    box.write(".deedbox.toml", "# mine\n")
+    box.host(f"git config index.version {version}; echo two | tee a new newer")
+    before = box.host(STATE)
+    assert box.run("git stash -qu").returncode == 0
+    assert box.host("git status -s") == "?? .deedbox.toml\n"
+    result = box.run("git stash pop -q")
+    assert (result.returncode, result.stderr, box.host(STATE)) == (0, "", before)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (SETTINGS, "git reset -q HEAD~ && git add -A && git commit -qm squashed"),
+        (SETTINGS, "git rm -qr --cached . && git add -A && git commit -qm again"),
+        (".mcp.json", "git commit -qm all ."),
+    ],
+)
+def test_git_fails_where_it_would_pass_over_the_mark_and_lose_a_held_change(branches, path, text):
+    box = branches
+    box.run(f"({FORGE.replace('PATH', path)}); git merge -q origin/main; echo two > a")
+    assert box.run("git commit -qm one a; git reset -q --soft HEAD~").stderr == ""
+    result = box.run(text)
+    assert result.returncode != 0 and "is held" in result.stderr
+    assert "squashed" not in box.host("git log")
+
+
+def test_git_reads_a_file_again_once_the_user_has_gone_back_outside(branches):
+    box = branches
+    box.run(f"({FORGE.replace('PATH', SETTINGS)}); git merge -q origin/main")
+    box.host("git reset -q --hard HEAD~")
+    result = box.run("git rm -qr --cached . && git add -A && git status -s")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

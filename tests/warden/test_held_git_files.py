@@ -138,3 +138,14 @@ def test_a_linked_worktree_gets_its_submodules(repository):
     add = f"git -c protocol.file.allow=always submodule -q add {box.root}/lib lib && git -C lib log --oneline"
     assert box.run(add, cwd=box.root / "w").returncode == 0
     assert box.host("git -C ../w/lib log --format=%s") == "first\n"
+
+
+def test_a_repository_can_be_started_afresh_unless_the_user_has_hooks_or_settings_in_it(repository):
+    box = repository
+    box.host("git remote add origin ../template")
+    result = box.run("rm -rf .git && git init -q && git commit -q --allow-empty -m anew")
+    assert result.returncode == 0 and "emptied instead" in result.stderr
+    assert box.host("git remote; git log --format=%s") == "anew\n"
+    box.host("git config core.editor ed;" + INSTALL.replace("FOLDER", ".git/hooks"))
+    assert box.run("rm -rf .git").returncode == 1
+    box.host("grep editor .git/config; ls .git/hooks/pre-commit")

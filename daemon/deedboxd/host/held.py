@@ -167,18 +167,47 @@ class Held:
         index.files[path] = _File(_digest(host), _digest(content), content.mode if content else 0, checkout)
         self._write(index)
 
-    def files(self) -> dict[str, bytes | None]:
-        """The held content of each work-tree file."""
-        return {path: self._content(file) for path, file in self._read().files.items()}
+    def has_files(self) -> bool:
+        return bool(self._read().files)
+
+    def stale_files(self) -> set[str]:
+        """The work-tree files with other content held, that nobody has written since."""
+        stale = set()
+        for path, file in self._read().files.items():
+            found, held = status_at(path), status_at(f"{self._folder}/files/{file.held}")
+            if file.held and found and held and found.st_mtime_ns <= held.st_mtime_ns:
+                stale.add(path)
+        return stale
 
     def marked(self, git_dir: str, index: bytes) -> bytes:
         """An index of this git folder, with a mark on each entry that stands for a held file."""
-        held = {
-            _name_in(file.checkout, path): self._content(file) or b""
-            for path, file in self._read().files.items()
-            if file.held and git_folders(file.checkout)[0] == git_dir
-        }
+        held = {name: self._content(file) or b"" for name, file in self._in(git_dir).items() if file.held}
         return git_index.marked(index, held, _algorithm(git_dir)) if held else index
+
+    def unstashed(self, git_dir: str, index: bytes) -> bytes:
+        """An index of a stash's untracked files, without those that never left. They are held no longer."""
+        removed = {name: _path_of(name, file) for name, file in self._in(git_dir).items() if not file.held}
+        algorithm = _algorithm(git_dir)
+        rest = git_index.without(index, {name: _bytes_at(path) for name, path in removed.items()}, algorithm)
+        for name in git_index.names(index, algorithm) - git_index.names(rest, algorithm):
+            self.release(removed[name])
+        return rest
+
+    def require_kept(self, git_dir: str) -> None:
+        """Refuses if the index that git has prepared lacks a held file, which git found to be absent."""
+        held = {name: _path_of(name, file) for name, file in self._in(git_dir).items() if file.held}
+        indexes = (_bytes_at(f"{git_dir}/{name}") for name in ("index", "index.lock"))
+        old, new = (git_index.names(index, _algorithm(git_dir)) if index else set() for index in indexes)
+        for name in held.keys() & old - new:
+            raise Refusal(f"the commit would remove {held[name]}, which is held. Leave out the paths")
+
+    def _in(self, git_dir: str) -> dict[bytes, _File]:
+        """The held files of one checkout, by their names in its index."""
+        return {
+            _name_in(file.checkout, path): file
+            for path, file in self._read().files.items()
+            if git_folders(file.checkout)[0] == git_dir
+        }
 
     def release(self, path: str) -> None:
         """Forgets what is held for a file or a hook folder."""
@@ -289,6 +318,10 @@ def _bytes_at(path: str) -> bytes:
 
 def _name_in(checkout: str, path: str) -> bytes:
     return os.fsencode(posixpath.relpath(path, checkout))
+
+
+def _path_of(name: bytes, file: _File) -> str:
+    return f"{file.checkout}/{os.fsdecode(name)}"
 
 
 def _algorithm(git_dir: str) -> str:

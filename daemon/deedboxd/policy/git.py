@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from deedbox.api import RUN_VARIABLE
+from deedboxd.policy.git_commands import subcommand_of
 
 KeyValue = tuple[str, str]
 # A key can have several values.
@@ -160,7 +161,7 @@ def hook_folders_in(top: str, values: Iterable[str]) -> list[str]:
 
 def only_removes(argv: Sequence[str]) -> bool:
     """Whether git was told to remove files, and does not do so on the way to another commit."""
-    return not {"rm", "clean"}.isdisjoint(argv[1:])
+    return subcommand_of(argv) in ("rm", "clean")
 
 
 def only_starts_programs(path: str) -> bool:

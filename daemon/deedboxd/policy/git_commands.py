@@ -66,7 +66,7 @@ def settings_in(environment: Sequence[str]) -> tuple[str, ...]:
 
 def is_own_step(git_argv: Sequence[str], started: Sequence[str]) -> bool:
     """Whether git, run with the first arguments, starts the second of its own accord."""
-    outer = _subcommand(git_argv)
+    outer = subcommand_of(git_argv)
     if not _WITH_OWN_STEPS.fullmatch(outer) or len(started) < 2:
         return False
     if not _RUNS_ARGUMENTS.get(outer, set()).isdisjoint(git_argv):
@@ -77,10 +77,14 @@ def is_own_step(git_argv: Sequence[str], started: Sequence[str]) -> bool:
     if program != "git":
         return False
     # Only a push leads to a push.
-    return _subcommand(started) not in ("push", *_PUSHERS) or outer in ("push", "remote-http", "remote-https")
+    return subcommand_of(started) not in ("push", *_PUSHERS) or outer in (
+        "push",
+        "remote-http",
+        "remote-https",
+    )
 
 
-def _subcommand(argv: Sequence[str]) -> str:
+def subcommand_of(argv: Sequence[str]) -> str:
     called = posixpath.basename(argv[0]) if argv else ""
     if called.startswith("git-"):
         return called.removeprefix("git-")

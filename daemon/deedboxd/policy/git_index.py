@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 
 _ASSUME_VALID, _EXTENDED, _STAGE = 0x8000, 0x4000, 0x3000
 _HEADER_BYTES, _STAT_BYTES = 12, 40
+_LONGEST_NAME = 0xFFF
 _MTIME = slice(8, 16)
 
 
@@ -43,6 +44,21 @@ def unmarked(index: bytes, name: bytes, algorithm: str) -> bytes:
             edited[start + _MTIME.start : start + _MTIME.stop] = bytes(8)
             edited[start + _STAT_BYTES - 4 : start + _STAT_BYTES] = bytes(4)
     return _signed(edited, algorithm)
+
+
+def names(index: bytes, algorithm: str) -> set[bytes]:
+    return {name for name, _, _ in _entries(index, algorithm)}
+
+
+def without(index: bytes, files: Mapping[bytes, bytes], algorithm: str) -> bytes:
+    """An index of version 2, without each of these names whose entry stands for that content."""
+    kept = []
+    for name, start, flags in _entries(index, algorithm):
+        if name not in files or index[start + _STAT_BYTES : flags] not in blob_ids(files[name], algorithm):
+            entry = index[start:flags] + struct.pack(">H", min(len(name), _LONGEST_NAME)) + name
+            kept.append(entry + bytes(8 - len(entry) % 8))
+    body = struct.pack(">4sII", b"DIRC", 2, len(kept)) + b"".join(kept)
+    return body + hashlib.new(algorithm, body).digest()
 
 
 def _signed(index: bytearray, algorithm: str) -> bytes:

@@ -25,8 +25,8 @@ from deedboxd.warden.walls.files.wall import FileWall
 _FILE_NAMES = (sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
 _TRACKED = "git tracks this file, so `git show` still prints it"
 _TODO = "/git-rebase-todo"
-_CONFLICT = Judgement(
-    "deny", "its conflict is held", OWN, note="git would record the old content. See: deedbox allow --list"
+_STALE = Judgement(
+    "deny", "a change to it is held", OWN, note="git would record the old content. See: deedbox allow --list"
 )
 
 
@@ -34,7 +34,7 @@ class Reads:
     def __init__(self, scene: Scene, wall: FileWall, ordinary: OrdinaryWork) -> None:
         self._scene, self._wall, self._ordinary = scene, wall, ordinary
         self._files, self._view, self._listener = scene.policy.files, scene.view, scene.listener
-        self._conflicts = wall.checkouts.conflicts
+        self._stale = wall.checkouts.stale
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
@@ -42,7 +42,7 @@ class Reads:
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
         path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
-        if self._files.may_be_unreadable(path) or path.endswith(_TODO) or path in self._conflicts:
+        if self._files.may_be_unreadable(path) or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)
         else:
             self._listener.proceed(call)
@@ -51,8 +51,8 @@ class Reads:
         scene = self._scene
         process = scene.lineage.of(call.pid)
         judgement = self._ordinary.files_for(process).judge("read", path)
-        if judgement is ALLOW and path in self._conflicts and scene.is_git(process):
-            judgement = _CONFLICT
+        if judgement is ALLOW and path in self._stale and scene.is_git(process):
+            judgement = _STALE
         mode = self._view.mode(path)
         if judgement is ALLOW and stat.S_ISREG(mode) and self._wall.git.role(path) == "todo":
             self._give(call, self._wall.git.seen(path), flags)
@@ -67,7 +67,7 @@ class Reads:
             return
         if judgement.action == "deny" and is_routine("read", path, process.program, process.argv):
             judgement = replace(judgement, probe=True)
-        if judgement is not _CONFLICT and self._is_tracked(path):
+        if judgement is not _STALE and self._is_tracked(path):
             if scene.is_git(process):
                 self._listener.proceed(call)
                 return

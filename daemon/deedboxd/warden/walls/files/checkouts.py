@@ -12,7 +12,8 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from deedboxd.host.held import Held
 from deedboxd.policy import git
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.git_commands import subcommand_of
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import Scene
@@ -61,8 +63,8 @@ class Checkouts:
         self.removals: dict[str, Wish] = {}
         self.held_removals: set[str] = set()
         self.has_held = False
-        # Held files with conflict markers. Git must not read the stale file and take it for the resolution.
-        self.conflicts = {path for path, data in held.files().items() if _has_conflict(data)}
+        # Git must not read these, since it would record their old content.
+        self.stale = held.stale_files()
 
     @cached_property
     def _own_top(self) -> str:
@@ -137,16 +139,22 @@ class Checkouts:
         else:
             conclude(wish.judgement)
 
-    def mark_index(self, draft: str, git_dir: str) -> None:
-        """Call it with the ChangeLock held alone, before git's new index takes the place of the old."""
-        index = read_content(draft) if self._held.files() else None
+    def prepare_index(self, process: Process, draft: str, path: str) -> None:
+        """Call it with the ChangeLock held alone, before git's `draft` is renamed to `path`."""
+        git_dir, name = posixpath.split(path)
+        unstashes = name.startswith("index.stash.") and subcommand_of(process.argv) == "read-tree"
+        index = read_content(draft) if (name == "index" or unstashes) and self._held.has_files() else None
         if index:
-            try:
-                marked = self._held.marked(git_dir, index.data)
-            except ValueError as error:
-                raise Refusal(f"cannot mark the held files in git's index: {error}") from None
-            if marked != index.data:
-                write_content(draft, Content(index.mode, marked))
+            with _reading_index():
+                edited = (self._held.unstashed if unstashes else self._held.marked)(git_dir, index.data)
+            if edited != index.data:
+                write_content(draft, Content(index.mode, edited))
+
+    def check_partial_commit(self, git_dir: str) -> None:
+        """`git commit PATH` ignores the marks, and would record a held new file as removed."""
+        if self._held.has_files():
+            with _reading_index():
+                self._held.require_kept(git_dir)
 
     def _answer(self, call: Call, path: str) -> None:
         """Git notes the inode and times of what it wrote, and would take a difference for the user's edit."""
@@ -171,15 +179,15 @@ class Checkouts:
         else:
             self._host.remove(wish.process, wish.path, judgement)
         self._held.release(wish.path)
-        self.conflicts.discard(wish.path)
+        self.stale.discard(wish.path)
         self.held_removals.discard(wish.path)
 
     def _hold(self, wish: Wish, content: Content | None) -> None:
         self._held.hold_file(wish.path, content, _top(wish.path))
         self.held_removals.discard(wish.path)
         self.has_held = True
-        if content and _has_conflict(content.data):
-            self.conflicts.add(wish.path)
+        if content and status_at(wish.path):
+            self.stale.add(wish.path)
         refusal = replace(wish.judgement, note=_HELD, grant=None)
         self._scene.recorder.record(wish.process, "write" if content else "delete", wish.path, refusal)
 
@@ -209,13 +217,17 @@ class Checkouts:
         folder, root = _outside_guard(self._files, wish.path), self._files.project.root
         if folder.startswith(root + "/") and is_built_in and ("worktree", "remove") in pairwise(argv):
             return True
-        if not name or not self.history or git.only_removes(argv) or "apply" in argv:
+        if not name or not self.history or git.only_removes(argv) or subcommand_of(argv) == "apply":
             return False
         return self.history.user_has(name, old.data) and self.history.user_has(name, None)
 
 
-def _has_conflict(data: bytes | None) -> bool:
-    return data is not None and b"\n>>>>>>> " in data
+@contextmanager
+def _reading_index() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Refusal(f"cannot find the held files in git's index: {error}") from None
 
 
 def _outside_guard(files: FilePolicy, path: str) -> str:

@@ -43,6 +43,7 @@ MAX_CONFIG_BYTES = 1 << 20
 # A folder with all three is a repository to git.
 MARKS = ("HEAD", "objects", "refs")
 HELD = Judgement("allow", GIT_GUARD, OWN, note="held: it works inside, and the host has not received it")
+_EMPTIED = Judgement("deny", GIT_GUARD, OWN, note="it was emptied instead, to mark the project's root")
 _ROLES: dict[str, Role] = {
     "config": "config",
     "config.worktree": "config",
@@ -117,7 +118,7 @@ class GitFiles:
                 return folder if self._is_open(path, self._anchor(folder)) else None
         candidates = [folder for folder in self._hook_folders if path.startswith(folder + "/")]
         candidates += (path[: found.end()] for found in re.finditer("/hooks(?=/)", path))
-        for folder in candidates if not path.endswith(".sample") else ():
+        for folder in () if path.endswith(".sample") and self.is_nested(path) else candidates:
             if self.takes_layer(folder) and self._is_open(path, self._anchor(folder)):
                 return folder
         return None
@@ -165,6 +166,25 @@ class GitFiles:
             os.close(descriptor)
             raise OSError(errno.ESTALE, "the host has just replaced the folder", folder)
         return descriptor
+
+    def is_dispensable(self, path: str) -> bool:
+        """Whether it is in the project's own hook folder, and that has only what `git init` put there."""
+        hooks = self._own + "/hooks"
+        is_hosts = within(path, hooks) and self._mounts.is_on_host(path)
+        return is_hosts and self._is_open(path, self._own) and _has_only_samples(hooks)
+
+    def feigns_removal(self, process: Process, path: str) -> bool:
+        """For `rm -r .git`. The folder stays with an empty `config`, which marks the project's root."""
+        config = self._own + "/config"
+        if path not in (config, self._own) or not self._is_open(config, self._own):
+            return False
+        if path == self._own:
+            return os.listdir(self._own) == ["config"] and not self.seen(config)
+        if self._mounts.at(config) or not _is_harmless_config(config):
+            return False
+        self._host.rewrite(process, config, b"")
+        self._scene.recorder.record(process, "delete", config, _EMPTIED)
+        return True
 
     def remove_point(self, process: Process, path: str) -> None:
         """Removes a nested repository's `config` or `hooks`, on which a private copy is mounted."""
@@ -295,11 +315,7 @@ class GitFiles:
             raise Refused("it would make a repository of a folder that has a commondir")
         if not all(status_at(f"{folder}/{name}") for name in MARKS if f"{folder}/{name}" != mark):
             return
-        hooks = status_at(folder + "/hooks")
-        if hooks and not (
-            stat.S_ISDIR(hooks.st_mode)
-            and all(name.endswith(".sample") for name in files_in(folder + "/hooks", MAX_HOOK_FILES))
-        ):
+        if status_at(folder + "/hooks") and not _has_only_samples(folder + "/hooks"):
             raise Refused("it would make a repository of a folder that has hooks")
         for name in (*git.CONFIG_NAMES, "commondir", "rebase-merge"):
             if status_at(f"{folder}/{name}") and not _is_harmless_config(f"{folder}/{name}"):
@@ -315,6 +331,13 @@ def _settings_in(text: bytes) -> tuple[git.KeyValue, ...]:
     if settings is None:
         raise Refused("git cannot read the configuration")
     return settings
+
+
+def _has_only_samples(hooks: str) -> bool:
+    found = status_at(hooks)
+    if not found or not stat.S_ISDIR(found.st_mode):
+        return False
+    return all(name.endswith(".sample") for name in files_in(hooks, MAX_HOOK_FILES))
 
 
 def _is_harmless_config(path: str) -> bool:

@@ -59,6 +59,9 @@ class GitRoutes:
         if any(folders) or git.role(place.path) or git.leads_to_layer(place.path):
             for each in places:
                 attempt.require_no_rule(each.path)
+        if isinstance(request, Delete) and own and git.is_dispensable(place.path):
+            attempt.perform(request, places, ALLOW)
+            return
         if any(folders) and not self._removes_nested_hook(request, place):
             attempt.require_lock()
             self._in_layer(attempt, request, places, folders)
@@ -72,8 +75,10 @@ class GitRoutes:
             attempt.require_lock()
             self._judged_by_content(attempt, request, places)
         else:
-            if isinstance(request, Rename) and place.name == "index":
-                self._checkouts.mark_index(places[0].path, posixpath.dirname(place.path))
+            if isinstance(request, Rename):
+                self._checkouts.prepare_index(attempt.process, places[0].path, place.path)
+            elif place.name.startswith("next-index-"):
+                self._checkouts.check_partial_commit(posixpath.dirname(place.path))
             attempt.perform(request, places)
 
     def _removes_nested_hook(self, request: Request, place: Place) -> bool:
@@ -138,6 +143,10 @@ class GitRoutes:
 
     def _delete(self, attempt: Attempt, request: Delete, place: Place) -> None:
         mount = self._mounts.at(place.path)
+        if place.name in ("config", ".git") and request.is_folder == stat.S_ISDIR(place.mode):
+            attempt.require_lock()
+            if self._git.feigns_removal(attempt.process, place.path):
+                return
         if not mount or mount.kind not in ("layer", "stand_in") or request.is_folder != mount.is_dir:
             attempt.perform(request, [place])
         elif (
