@@ -38,6 +38,7 @@ def same(box, text):
     "text",
     [
         "git rebase team",
+        "ulimit -n 128; git checkout -q team",
         "git checkout -q team && git rebase mine",
         "git checkout -q team && git rebase --apply mine",
         "git merge -q --no-edit team && git reset -q --hard HEAD~",

@@ -149,3 +149,13 @@ def test_a_repository_can_be_started_afresh_unless_the_user_has_hooks_or_setting
     box.host("git config core.editor ed;" + INSTALL.replace("FOLDER", ".git/hooks"))
     assert box.run("rm -rf .git").returncode == 1
     box.host("grep editor .git/config; ls .git/hooks/pre-commit")
+
+
+def test_naming_a_folder_for_hooks_neither_makes_a_guarded_path_nor_uncovers_a_hidden_one(repository):
+    box = repository
+    box.write("conf/key", "CANARY")
+    box.profile('[files]\nhide = ["conf/key"]\n')
+    text = "for f in .mcp.json conf; do git config core.hooksPath $f; mkdir -p $f; touch $f/x; done"
+    assert box.run(text + "; stat -c %s conf/key").stdout == "0\n"
+    assert not (box.project / ".mcp.json").exists() and (box.project / "conf/x").exists()
+    assert box.host(text + "; stat -c %s conf/key; ls .mcp.json") == "6\nx\n"

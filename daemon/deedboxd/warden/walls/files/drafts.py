@@ -10,6 +10,7 @@ A run can go on writing to a draft after that, but what was read is a copy, and 
 import errno
 import fcntl
 import os
+import resource
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class Drafts:
         """Answers an open with a draft that holds `content`. `git` is the caller, if that is git."""
         if len(self.open) >= MAX_DRAFTS:
             raise OSError(errno.EMFILE, "too many drafts are open")
-        if git and os.path.lexists(f"/proc/{git}/fd/{DRAFT_DESCRIPTOR}"):
+        if git and not _has_number_free(git):
             git = None
         with open(kernel.memfd_create("draft"), "wb", buffering=0) as memory:
             memory.write(content)
@@ -84,6 +85,11 @@ class Drafts:
         with open(draft.file, "rb") as file:
             content = file.read(min(os.fstat(draft.file).st_size, MAX_BYTES + 1))
         draft.deliver(content, call)
+
+
+def _has_number_free(pid: int) -> bool:
+    is_in_range = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0] > DRAFT_DESCRIPTOR
+    return is_in_range and not os.path.lexists(f"/proc/{pid}/fd/{DRAFT_DESCRIPTOR}")
 
 
 def has_writer(file: int) -> bool:

@@ -92,6 +92,8 @@ class GitRoutes:
         folder = folders[-1]
         if not folder or any(each != folder for each in folders):
             raise OSError(errno.EXDEV, "the hooks are on a mount of their own")
+        if isinstance(request, Rename) and any(stat.S_ISDIR(each.mode) for each in places):
+            raise OSError(errno.EXDEV, "what is in it must be judged file by file")
         layer = attempt.lookup.keep(self._git.open_layer(folder))
         again = [attempt.lookup.beneath(layer, each.path.removeprefix(folder + "/")) for each in places]
         attempt.perform(request, again, HELD)
