@@ -200,3 +200,26 @@ def test_git_reads_a_file_again_once_the_user_has_gone_back_outside(branches):
     box.host("git reset -q --hard HEAD~")
     result = box.run("git rm -qr --cached . && git add -A && git status -s")
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("prepare", "swap"),
+    [
+        ("git rev-parse HEAD > .git/FOO; echo ref: FOO > .git/refs/heads/x", "echo $evil > .git/FOO"),
+        (
+            "git tag -am x x",
+            'real=$(git rev-parse x); fake=$(git cat-file tag x | sed "1s/ .*/ $evil/" | git mktag);'
+            "cd .git/objects; cp -f ${fake:0:2}/${fake:2} ${real:0:2}/${real:2}",
+        ),
+    ],
+    ids=["symbolic ref", "tag"],
+)
+def test_a_tip_that_a_run_moves_without_touching_a_ref_is_not_the_users(branches, prepare, swap):
+    box = branches
+    forge = """blob=$(echo evil | git hash-object -w --stdin)
+        evil=$(git commit-tree -m x $(printf '100644 blob %s\\t.envrc\\n' $blob | git mktree))
+        echo $evil > evil;"""
+    assert box.run(prepare).returncode == box.run(forge + swap).returncode == 0
+    assert box.host("cat evil") in box.host("git rev-list --no-walk --all")
+    assert "is held" in box.run("git checkout -q $(cat evil) -- .envrc").stderr
+    assert box.host("cat .envrc") == "old\n"

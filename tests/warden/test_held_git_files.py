@@ -159,3 +159,9 @@ def test_naming_a_folder_for_hooks_neither_makes_a_guarded_path_nor_uncovers_a_h
     assert box.run(text + "; stat -c %s conf/key").stdout == "0\n"
     assert not (box.project / ".mcp.json").exists() and (box.project / "conf/x").exists()
     assert box.host(text + "; stat -c %s conf/key; ls .mcp.json") == "6\nx\n"
+
+
+def test_a_full_hook_folder_takes_no_more_files_and_can_still_be_listed(repository):
+    box = repository
+    assert "at most 1,000 files" in box.run("cd .git/hooks; touch $(seq 1000)").stderr
+    assert 900 < len(held(box).changes()) <= 1000

@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import io
 import os
+import re
 import subprocess
 import threading
 from collections import deque
@@ -20,7 +21,7 @@ from typing import IO, cast
 from msgspec import Struct
 
 from deedboxd.errors import Refusal
-from deedboxd.host import repository
+from deedboxd.host import disk, repository
 from deedboxd.host.state_file import read_state, write_state
 from deedboxd.policy.git_index import blob_ids, object_id
 
@@ -29,6 +30,7 @@ MAX_COMMITS = 20_000
 _MAX_OBJECT_BYTES = 16 << 20
 _MAX_REMEMBERED = 1000
 _MAX_SECONDS = 30
+_OBJECT_NAME = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _FILE_MODES = (b"100644", b"100755")
 
 
@@ -122,14 +124,26 @@ class History:
     def _note_tips(self, ledger: _Ledger) -> bool:
         """False if git cannot list them. Then those that appear later still count as a run's."""
         try:
-            listed = repository.run_git("/", "--git-dir", self._git_dir, "rev-list", "--no-walk", "--all")
+            reached, named = set(self._git("rev-list", "--no-walk", "--all").split()), self._named_by_refs()
         except Refusal:
             return False
-        known = {commit for tips in ledger.tips for commit in tips.commits}
-        new = [commit for commit in listed.decode().split() if commit not in known]
+        # Where a symbolic ref or a tag leads can change while no ref does, so neither speaks for the user.
+        found = reached | named if ledger.runs_at_work else reached & named
+        new = found - {commit for tips in ledger.tips for commit in tips.commits}
         if new:
-            ledger.tips.append(_Tips(ledger.runs_at_work, new))
+            ledger.tips.append(_Tips(ledger.runs_at_work, sorted(new)))
         return True
+
+    def _named_by_refs(self) -> set[str]:
+        """The objects whose names stand in a ref itself, or in a detached HEAD."""
+        values = self._git("for-each-ref", "--format=%(symref)%(objectname)").split()
+        worktrees = self._git_dir + "/worktrees"
+        folders = (self._git_dir, *(f"{worktrees}/{name}" for name in disk.names_in(worktrees)))
+        values += (disk.peek(folder + "/HEAD").strip() for folder in folders)
+        return set(filter(_OBJECT_NAME.fullmatch, values))
+
+    def _git(self, *args: str) -> str:
+        return os.fsdecode(repository.run_git("/", "--git-dir", self._git_dir, *args))
 
 
 def _digest(name: str, data: bytes) -> str:

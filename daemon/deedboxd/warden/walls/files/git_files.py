@@ -167,6 +167,15 @@ class GitFiles:
             raise OSError(errno.ESTALE, "the host has just replaced the folder", folder)
         return descriptor
 
+    def require_room(self, folder: str) -> None:
+        """Refuses one more file in a layer that is full."""
+        try:
+            files_in(os.fsdecode(self._held.layer_mount(folder).content), MAX_HOOK_FILES - 1)
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            raise Refused(f"a hook folder may hold at most {MAX_HOOK_FILES:,} files") from None
+
     def is_dispensable(self, path: str) -> bool:
         """Whether it is in the project's own hook folder, and that has only what `git init` put there."""
         hooks = self._own + "/hooks"

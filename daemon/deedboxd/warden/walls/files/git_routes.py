@@ -53,8 +53,9 @@ class GitRoutes:
         """`places` ends with the place that is changed. A link's or a rename's source comes before it."""
         git, place = self._git, places[-1]
         own, history = self._scene.policy.files.project.git_common_dir, self._checkouts.history
-        if own and history and any(git.steers(each.path) and within(each.path, own) for each in places):
-            history.begin()
+        paths = [each.path for each in places if own and within(each.path, own)]
+        if history and any(git.steers(path) or path == f"{own}/config" for path in paths):
+            history.begin()  # the configuration says in which format the refs are
         folders = [git.hook_folder(each.path) for each in places]
         if any(folders) or git.role(place.path) or git.leads_to_layer(place.path):
             for each in places:
@@ -96,6 +97,8 @@ class GitRoutes:
             raise OSError(errno.EXDEV, "what is in it must be judged file by file")
         layer = attempt.lookup.keep(self._git.open_layer(folder))
         again = [attempt.lookup.beneath(layer, each.path.removeprefix(folder + "/")) for each in places]
+        if not again[-1].found and not isinstance(request, Rename):
+            self._git.require_room(folder)
         attempt.perform(request, again, HELD)
 
     def _check_arrival(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
