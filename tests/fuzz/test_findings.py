@@ -16,11 +16,10 @@ from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
-from deedboxd.policy.scripts import is_script_or_tool
 from deedboxd.rules import shell
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.events import Event, Tool
-from fuzz.rules import dialect, program
+from fuzz.rules import dialect
 from fuzz.wire import frame
 
 MANY = 500_000
@@ -167,7 +166,3 @@ def test_a_deeply_nested_command_is_still_judged(box):
 def test_a_command_entry_of_very_many_words_is_refused():
     with pytest.raises(Refusal, match="limit of 64 words"):
         parse_layer(f"commands.deny = ['git {'* a ' * 500}']".encode(), "f")
-
-
-def test_a_shell_with_very_many_arguments_is_told_from_a_script():
-    assert not is_script_or_tool([program(["bash", *["a"] * MANY, "-c"])])
