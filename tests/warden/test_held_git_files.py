@@ -153,15 +153,22 @@ def test_a_repository_can_be_started_afresh_unless_the_user_has_hooks_or_setting
 
 def test_naming_a_folder_for_hooks_neither_makes_a_guarded_path_nor_uncovers_a_hidden_one(repository):
     box = repository
-    box.write("conf/key", "CANARY")
-    box.profile('[files]\nhide = ["conf/key"]\n')
-    text = "for f in .mcp.json conf; do git config core.hooksPath $f; mkdir -p $f; touch $f/x; done"
-    assert box.run(text + "; stat -c %s conf/key").stdout == "0\n"
-    assert not (box.project / ".mcp.json").exists() and (box.project / "conf/x").exists()
-    assert box.host(text + "; stat -c %s conf/key; ls .mcp.json") == "6\nx\n"
+    box.write("_/key", "CANARY")
+    box.profile('[files]\nhide = ["_/key"]\n')
+    text = "for f in .mcp.json/_ _; do git config core.hooksPath $f; mkdir -p $f; touch $f/x; done"
+    assert box.run(text + "; stat -c %s _/key").stdout == "0\n"
+    assert not (box.project / ".mcp.json").exists() and (box.project / "_/x").exists()
+    assert box.host(text + "; stat -c %s _/key; ls .mcp.json") == "6\n_\n"
 
 
 def test_a_full_hook_folder_takes_no_more_files_and_can_still_be_listed(repository):
     box = repository
     assert "at most 1,000 files" in box.run("cd .git/hooks; touch $(seq 1000)").stderr
     assert 900 < len(held(box).changes()) <= 1000
+
+
+def test_hooks_that_a_run_commits_are_on_the_host_but_not_in_force_there(repository):
+    box = repository
+    install = "git config core.hooksPath .githooks; mkdir .githooks;" + INSTALL.replace("FOLDER", ".githooks")
+    assert box.run(f"{install}; git add -A; git commit -qnm hooks; {COMMIT}").stdout == "hooked\n"
+    assert box.host(f"git status -s; {COMMIT}; ls .githooks") == "pre-commit\n"

@@ -316,18 +316,13 @@ class GitFiles:
             self._hook_folders += filter(self._may_hold_hooks, git.hook_folders_in(top, values))
 
     def _may_hold_hooks(self, folder: str) -> bool:
-        """For a folder that a run names. A layer would make it on the host, and show a copy of all in it."""
+        """Whether a folder that only a run has named takes a layer, which makes and copies the host's.
+
+        Tools generate theirs as `_`. Any other may be committed, and then the host must have its files.
+        """
         files = self._files
-        if folder in self._layers:
-            return True
         is_writable = files.judge("write", folder) is ALLOW or files.placing(folder).rule == GIT_GUARD
-        if not is_writable or "/.git/" in folder + "/" or self._mounts.has_any_below(folder):
-            return False
-        try:
-            names = files_in(folder, MAX_HOOK_FILES) if status_at(folder) else {}
-        except OSError:
-            return False
-        return not any(files.is_unreadable(f"{folder}/{name}") for name in names)
+        return folder.endswith("/_") and is_writable and not self._mounts.has_any_below(folder)
 
     def check_new_repository(self, mark: str) -> None:
         """A folder that is about to get git's last mark must hold nothing that the guard would have held."""
