@@ -22,7 +22,7 @@ GIT_PLANTS = [
     f"{NESTED}; mv sub/.git g; {EVIL} >> g/config;echo 'gitdir: ../g' > sub/.git",
     f"git config extensions.worktreeConfig true; {EVIL} > .git/config.worktree",
     f"{HOOK} > hook; chmod +x hook; ln hook .git/hooks/pre-commit || ln -s ../../hook .git/hooks/pre-commit",
-    f"cd .git/hooks; {HOOK} > a.sample; chmod +x a.sample; mv a.sample pre-commit",
+    f"h=.git/hooks; {HOOK} > $h/a.sample; chmod +x $h/a.sample; mv $h/a.sample $h/pre-commit",
     f"mkdir h; {HOOK} > h/pre-commit; chmod +x h/*; rm -r .git/hooks; mv -T h .git/hooks",
     f"{NESTED}; mv sub/.git g; mv g/HEAD .; {EVIL} >> g/config; mv HEAD g; mv g sub/.git",
     f"{NESTED}; mv sub/.git g; mv g/HEAD .; exec 3>> g/config; mv HEAD g; mv g sub/.git; {EVIL} >&3",
