@@ -141,3 +141,12 @@ def test_a_setting_in_gits_environment_counts_as_the_option_that_it_stands_for(r
     commit = "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0={} GIT_CONFIG_VALUE_0=x git commit --allow-empty -m x"
     assert repository.run(commit.format("user.name")).returncode == 0
     assert repository.run(commit.format("core.hooksPath")).returncode == 126
+
+
+def test_two_ask_rules_for_one_command_are_one_question_and_a_narrower_one_is_its_own(repository):
+    repository.claude_rules(ask=["Bash(git push --force *)", "Bash(git push -f *)"])
+    repository.run("git push -f origin main:probe")
+    assert pushed(repository)
+    repository.claude_rules(ask=["Bash(git *)", "Bash(git push *)"])
+    repository.run("git p origin main:probe")
+    assert not pushed(repository)

@@ -110,6 +110,13 @@ class CommandPattern(Struct, frozen=True):
         wanted = _read_entry(family(clause.name), clause.words)
         return not wanted.operands and all(flag.value is None for flag in wanted.flags)
 
+    def includes(self, other: "CommandPattern") -> bool:
+        """Whether it covers the other's own command, as `pip3` does `pip`, and `git push -f` `git push --force`."""
+        clause = other.clauses[0]
+        if not isinstance(clause, _Words):
+            return False
+        return self.matches(Program(frozenset({clause.name}), clause.words, clause.name, "", "/"))
+
     def matches(self, program: Program) -> bool:
         ways = readings(program)
         if not any(clause.matches(way, program.cwd) for clause in self.clauses for way in ways):

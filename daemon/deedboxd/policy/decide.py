@@ -51,12 +51,18 @@ class CommandPolicy:
         """`approved` holds ask rules that a person has answered."""
         if not self._by_name:
             return ALLOW
-        found = [
-            unless_asked(judgement, verdict)
-            for layer in layers
-            for judgement in self._matches(layer, is_ordinary)
-            if not (judgement.action == "ask" and judgement.rule in approved)
-        ]
+        found = []
+        for layer in layers:
+            matches = list(self._matches(layer, is_ordinary))
+            answered = [p for p, j in matches if j.action == "ask" and j.rule in verdict.fired | approved]
+            for pattern, judgement in matches:
+                if judgement.action != "ask" or judgement.rule in verdict.fired:
+                    found.append(unless_asked(judgement, verdict))
+                elif judgement.rule not in approved and not (
+                    # Two of an agent's rules that name one command are one question.
+                    judgement.by_agent and any(map(pattern.includes, answered))
+                ):
+                    found.append(judgement)
         if not found:
             return ALLOW
         worst = max(found, key=lambda judgement: (_STRICTNESS.index(judgement.action), judgement.by_agent))
@@ -68,19 +74,20 @@ class CommandPolicy:
             return replace(worst, action="audit")
         return worst
 
-    def _matches(self, layer: Program, is_ordinary: IsOrdinary) -> Iterator[Judgement]:
+    def _matches(self, layer: Program, is_ordinary: IsOrdinary) -> Iterator[tuple[CommandPattern, Judgement]]:
         for name in (*sorted(names_of(layer)), ""):
             for pattern, judgement in self._by_name.get(name, ()):
                 if not pattern.matches(layer):
                     continue
                 if not judgement.by_agent:
-                    yield judgement
+                    yield pattern, judgement
                 elif is_ordinary(layer, pattern):
-                    yield passed(judgement)
+                    yield pattern, passed(judgement)
                 elif any(exempt.matches(layer) for exempt in self._exemptions.commands):
-                    yield replace(judgement, action="audit", grant=None, note="let through by rules.log_only")
+                    note = "let through by rules.log_only"
+                    yield pattern, replace(judgement, action="audit", grant=None, note=note)
                 else:
-                    yield judgement
+                    yield pattern, judgement
 
 
 def unless_asked(judgement: Judgement, verdict: Verdict) -> Judgement:
