@@ -90,6 +90,8 @@ def test_a_program_loads_masked_settings_and_the_attempt_is_logged(project):
         assert result.stdout == "masked\n"
         assert "masked" in result.stderr
         assert [deed["rule"] for deed in box.log("--last") if deed["kind"] == "read"] == ["Read(./.env)"]
+    box.write("load.py", "print(open('.env').read())")
+    assert passes(box, "python3 -c 'import load' process.env").stdout == "NAME=masked\n\n"
     for text in ("cat .env", "grep -r NAME .", ". ./.env", "./do.sh 'echo A=1 >> .env'"):
         assert is_stopped(box, text), text
 

@@ -70,8 +70,8 @@ def is_tools_choice(role: Role, reading: bool, path: str, words: Sequence[str]) 
     """Whether a process touches the path of its own accord. `words` are its arguments and the text's."""
     if role == "code" and reading:
         parts = set(path.split("/")) - {""}
-        name = posixpath.basename(path)
-        return not any(name in word or word.removeprefix("./").rstrip("/") in parts for word in words)
+        name = re.compile(rf"(?<![\w.]){re.escape(posixpath.basename(path))}(?!\w)")  # not `process.env`
+        return not any(name.search(word) or word.removeprefix("./").rstrip("/") in parts for word in words)
     # Only the text's own shell can take on a virtual environment.
     return role in ("tool", "runner") or (reading and path.endswith("/bin/activate"))
 
