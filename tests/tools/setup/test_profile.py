@@ -41,7 +41,7 @@ def test_check_lists_a_rule_that_can_never_match_with_its_corrected_form(box):
 
 
 def test_check_offers_a_form_to_write_only_where_there_is_one(box):
-    box.claude_rules(deny=["Bash(aws *)", "Read(node_modules/**)"], allow=["Bash(aws s3 ls)"], zzz=[])
+    box.claude_rules(deny=["Bash(aws *)", "Read(*.json)"], allow=["Bash(aws s3 ls)"], zzz=[])
     output = box.cli("profile", "check").stdout
     assert "write instead" not in output
     assert (output.count("fix: remove it"), output.count("fix: narrow it")) == (2, 1)
