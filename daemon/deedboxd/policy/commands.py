@@ -111,7 +111,7 @@ class CommandPattern(Struct, frozen=True):
         return not wanted.operands and all(flag.value is None for flag in wanted.flags)
 
     def includes(self, other: "CommandPattern") -> bool:
-        """Whether it covers the other's own command, as `pip3` does `pip`, and `git push -f` `git push --force`."""
+        """Whether it covers the other's own command, as `git push -f` covers `git push --force`."""
         clause = other.clauses[0]
         if not isinstance(clause, _Words):
             return False
