@@ -35,3 +35,12 @@ def test_each_wall_of_the_threat_model_names_tests_that_exist():
     for row in rows:
         names = re.findall(r"`(test_\w+)`", row)
         assert names and all(f"def {name}(" in suite for name in names), row
+
+
+def test_the_auditors_page_lists_exactly_the_files_of_the_walls():
+    page = (REPOSITORY / "docs/audit.md").read_text()
+    listed = re.findall(r"^\| \[.*?\]\(\.\./(daemon/deedboxd/warden/walls/.*?)\)", page, re.M)
+    files = (REPOSITORY / "daemon/deedboxd/warden/walls").rglob("*.py")
+    assert sorted(listed) == sorted(str(file.relative_to(REPOSITORY)) for file in files), (
+        "run scripts/audit-sizes"
+    )

@@ -2,7 +2,7 @@
 
 Read it in this order: `namespace`, `gateway` (where a connect is decided), `flow`, `connections`, `routes`,
 `dial`, `relay` and `host_check`; then DNS in `etc_files`, `queries` and `resolver`; then inspected hosts in
-`inspector`, `http_peer` and `credentials`; and last `ports` and `diag`.
+`inspector`, `http_peer` and `credentials`; and last `ports`, `servers` and `diag`.
 
 Trusts: the kernel's network namespaces, the run's `NetworkPolicy`, and the host's resolver and proxy. It
 trusts no byte from a run or from a server.
