@@ -98,7 +98,8 @@ def test_a_first_start_on_a_full_disk_says_so(box):
     assert box.run("touch ran").returncode == 0
 
 
-WRITES_FOR_EVER = "echo; until [ -e go ]; do :; done; for ((i = 0; ; i++)); do : >file-$i; sleep 0.01; done"
+WRITES_FOR_EVER = """: >first; echo; until [ -e go ]; do :; done
+for ((i = 0; ; i++)); do : >file-$i; sleep 0.01; done"""
 
 
 def test_a_run_in_flight_is_ended_and_its_last_deeds_are_stored_once_there_is_room(box):
@@ -118,12 +119,23 @@ def test_a_run_in_flight_is_ended_and_its_last_deeds_are_stored_once_there_is_ro
 def test_a_background_job_is_ended_too(box):
     assert box.run(f"({WRITES_FOR_EVER}) >/dev/null 2>&1 &", "--session", "s").returncode == 0
     assert "bash" in box.cli("session", "list").stdout
+    wait_for((box.project / "first").exists)
     box.fill()
     box.write("go", "")
     wait_for(lambda: "bash" not in box.cli("session", "list").stdout)
     box.free()
     box.cli("daemon", "stop")
     assert written(box) >= set(os.listdir(box.project)) - {"go"} > set()
+
+
+def test_what_cannot_be_copied_to_a_full_store_is_not_destroyed(box):
+    data = box.write("data", content := os.urandom(4 << 20))
+    box.write("small", "one")
+    result = box.run("rm data; echo >data; rm small")
+    assert "the disk is too full for a copy" in result.stderr
+    assert data.read_bytes() == content
+    assert box.cli("undo").returncode == 0
+    assert sorted(os.listdir(box.project)) == ["data", "small"]
 
 
 def test_trust_that_cannot_be_recorded_leaves_the_earlier_records(box):

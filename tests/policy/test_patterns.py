@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.policy.patterns import PatternSet, escape, from_profile, under
+from deedboxd.policy.patterns import PatternIndex, PatternSet, escape, from_profile, under
 
 names = st.sampled_from(["a", "b", "a.pem", ".env", "é x"])
 paths = st.lists(names, min_size=1, max_size=4).map("/".join)
@@ -75,6 +75,14 @@ def test_a_pattern_covers_what_gitignore_would(ignored_by_git, text, candidates)
 def test_a_set_covers_what_any_of_its_patterns_does(texts, path):
     members = [under("/p", text) for text in texts]
     assert PatternSet(members).covers("/p/" + path) == any(each.covers("/p/" + path) for each in members)
+
+
+@given(st.lists(patterns | paths | st.sampled_from([".", ".."]), max_size=6), st.lists(paths, max_size=4))
+def test_an_index_gives_the_patterns_that_cover_a_path_in_their_order(texts, names):
+    members = [under("/p", text) for text in texts]
+    index = PatternIndex((each, each) for each in members)
+    for path in ("/", "/p", "/pq", *("/p/" + name for name in names)):
+        assert list(index.covering(path)) == [each for each in members if each.covers(path)]
 
 
 @given(patterns, paths, paths, paths)

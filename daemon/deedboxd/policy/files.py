@@ -13,7 +13,7 @@ from deedboxd.policy.deeds import Grant
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.file_entries import GUARD_RANK, LEVELS, OWN, FileEntry, literal
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.policy.patterns import PathPattern, PatternSet, for_profile, top_level, within
+from deedboxd.policy.patterns import PathPattern, PatternIndex, PatternSet, for_profile, top_level, within
 
 Access = Literal["read", "write", "delete"]
 
@@ -63,7 +63,8 @@ class FilePolicy:
         self._sight = [entry for entry in entries if entry.level in ("hide", "show")]
         self._grants = [entry for entry in entries if entry.level in WRITABLE]
         self._limits = [entry for entry in entries if entry.level == "read_only"]
-        self._limited = PatternSet(entry.pattern for entry in self._limits)
+        self._grants_at = PatternIndex((entry.pattern, entry) for entry in self._grants).covering
+        self._limits_at = PatternIndex((entry.pattern, entry) for entry in self._limits).covering
         self.unreadable = [entry.pattern for entry in self._sight if entry.level == "hide"]
         self.unreadable += (rule.read for rule in self.rules if rule.read)
         self.may_be_unreadable = PatternSet(self.unreadable).covers
@@ -97,14 +98,13 @@ class FilePolicy:
 
     def placing(self, path: str) -> FileEntry:
         """The entry that says whether the path is writable, and whose it is."""
-        covering = [e for e in self._grants if path.startswith(e.pattern.base) and e.pattern.covers(path)]
-        if self._limited.covers(path):
+        covering, limiting = self._grants_at(path), self._limits_at(path)
+        if limiting:
             spared = _DEPENDENCIES.search(path, len(self.project.root))
             limits = [
                 entry
-                for entry in self._limits
-                if entry.pattern.covers(path)
-                and not (spared and _spares_dependencies(entry))
+                for entry in limiting
+                if not (spared and _spares_dependencies(entry))
                 and not any(_lifts(grant, entry) for grant in covering)
             ]
             best = _best((*covering, *limits)) or OUTSIDE

@@ -8,10 +8,13 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from deedboxd.policy.globs import translate
+
+T = TypeVar("T")
 
 INVISIBLE = "[\xa0\u200b\u202f\ufeff]"
 _WILDCARD = re.compile(r"(?<!\\)(?:\\\\)*[*?\[]")
@@ -71,6 +74,26 @@ class PatternSet:
             if path.startswith(prefix) and search(rest := path[len(prefix) :]) and match(rest):
                 return True
         return False
+
+
+class PatternIndex(Generic[T]):
+    """Finds quickly which of many things have a pattern that covers a path. They keep their order."""
+
+    def __init__(self, things: Iterable[tuple[PathPattern, T]]) -> None:
+        self._things = list(things)
+        self._bases = {pattern.base for pattern, _ in self._things if not pattern.glob}
+        self._any_glob = PatternSet(pattern for pattern, _ in self._things if pattern.glob).covers
+        self._covering_folder = lru_cache(maxsize=1024)(self._by_plain_paths)
+
+    def covering(self, path: str) -> tuple[T, ...]:
+        if path in self._bases or self._any_glob(path):
+            return tuple(thing for pattern, thing in self._things if pattern.covers(path))
+        # Then only plain paths cover it, and they cover its folder too.
+        return self._covering_folder(path.rpartition("/")[0] or "/")
+
+    def _by_plain_paths(self, folder: str) -> tuple[T, ...]:
+        above = (pair for pair in self._things if folder.startswith(pair[0].base) and not pair[0].glob)
+        return tuple(thing for pattern, thing in above if within(folder, pattern.base))
 
 
 def within(path: str, folder: str) -> bool:

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
 from box import BIN, wait_for
+from deedboxd.host.undo import store
 from processes import children, daemon_of
 from trees import snapshot
 
@@ -30,8 +32,11 @@ def test_every_change_is_logged_once_with_its_process(box, command, victims):
         wait_for(lambda: (box.project / "made-1500").exists())
         daemon = daemon_of(box)
         wardens = [warden for zygote in children(daemon) for warden in children(zygote)]
-        # What it has not read by now is only in the journal.
-        daemon.suspend()
+        # What it has not read by now is only in the journal. It must not stop while it holds the lock.
+        (records,) = (box.root / "deedbox/undo/1").iterdir()
+        with store.locked(str(records)) if command == "run" else nullcontext():
+            daemon.suspend()
+            wait_for(lambda: daemon.status() == "stopped")
         count = len(os.listdir(box.project))
         wait_for(lambda: len(os.listdir(box.project)) > count + 50)
         for warden in wardens if "warden" in victims else ():

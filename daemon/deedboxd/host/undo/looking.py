@@ -26,7 +26,7 @@ _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOE
 
 
 class Place:
-    """A name in a folder that is held open. Use it in a `with`."""
+    """A name in a folder that is held open. Use it in a `with`, or close it."""
 
     __slots__ = ("folder", "name")
 
@@ -39,6 +39,9 @@ class Place:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         os.close(self.folder)
 
     @property

@@ -62,7 +62,8 @@ class Recording:
         self._copied: set[Identity] = set()
         self._linked: set[Identity] = set()
         self._ahead: dict[Stamp, Saved] = {}
-        # The change in progress, and its line's offset.
+        # The change in progress, its place, and its line's offset.
+        self._place: Place | None = None
         self._entry: Entry | None = None
         self._entry_at = 0
         # Files whose content the caller has agreed to lose.
@@ -142,7 +143,7 @@ class Recording:
                 (self._linked if entry.saved.form == "link" else self._copied).add(victim.identity)
             elif entry.kind == "create":
                 with suppress(OSError):
-                    state = looking.look(os.fsdecode(entry.path))
+                    state = self._place.look() if self._place else looking.look(os.fsdecode(entry.path))
                     if state and state.is_file and state.links == 1:
                         self._made.add(state.identity)
             if victim and entry.kind in ("delete", "rename") and victim.links == 1:
@@ -178,7 +179,9 @@ class Recording:
         self.length += len(data)
 
     def _end_turn(self) -> None:
-        self._entry = None
+        if self._place:
+            self._place.close()
+        self._entry = self._place = None
         if self._project_lock is not None:
             fcntl.flock(self._project_lock, fcntl.LOCK_UN)
         self._turn.release()
@@ -199,17 +202,17 @@ class Recording:
 
     def _look_at_source(self, entry: Entry, path: str) -> None:
         """The path is looked at anew, since another run may have changed it before the lock was taken."""
-        with Place(path) as place:
-            found = place.look()
-            if entry.kind in ("create", "write"):
-                entry.kind = "write" if found else "create"
-            if not found or (entry.kind == "write" and not found.is_file):
-                return
-            if entry.kind in ("write", "delete"):
-                found, entry.saved = self._preserve(place, path, found, removes=entry.kind == "delete")
-            elif entry.kind == "alter" and found.identity not in self._made:
-                found = place.with_xattrs(found)
-            entry.found = found
+        place = self._place = Place(path)
+        found = place.look()
+        if entry.kind in ("create", "write"):
+            entry.kind = "write" if found else "create"
+        if not found or (entry.kind == "write" and not found.is_file):
+            return
+        if entry.kind in ("write", "delete"):
+            found, entry.saved = self._preserve(place, path, found, removes=entry.kind == "delete")
+        elif entry.kind == "alter" and found.identity not in self._made:
+            found = place.with_xattrs(found)
+        entry.found = found
 
     def _look_at_destination(self, entry: Entry, destination: str) -> None:
         entry.destination = os.fsencode(destination)

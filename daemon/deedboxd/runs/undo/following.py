@@ -23,7 +23,7 @@ from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.effects import Effect, counted, effects, listed
 from deedboxd.policy.undo.git_index import staged_digest
 from deedboxd.policy.undo.lines import Actor, Closed, Entry, Seen, State
-from deedboxd.policy.undo.names import is_git_index
+from deedboxd.policy.undo.names import is_build_output, is_git_index
 from deedboxd.policy.undo.replay import Node, Replay
 
 MAX_INDEX_BYTES = 256 << 20
@@ -63,15 +63,21 @@ class Follower:
             self._take(data)
             self._log_entries()
 
-    def settle(self, *, may_be_open: bool) -> None:
-        """Catches up, and looks at the paths that have changed since the last look."""
+    def settle(self, *, may_be_open: bool, in_haste: bool = False) -> None:
+        """Catches up, and looks at the paths that have changed since the last look.
+
+        In haste, new build output is left for the next look: nobody edits that, and there may be a lot.
+        """
         with self.turn:
             self.catch_up()
             if not self.replay.unsettled:
                 return
             with self._project_lock():
                 self._take(self._read())
-                self._look(may_be_open, None)
+                nodes, project = list(self.replay.unsettled), self.header.project
+                if in_haste:
+                    nodes = [node for node in nodes if not _is_new_output(node, project)]
+                self._look(nodes, may_be_open, None)
             self._log_entries()
 
     def settle_abandoned(self) -> None:
@@ -84,7 +90,8 @@ class Follower:
         written = [f"{self.record.folder}/{name}" for name in ("journal", "ends")]
         ended = max((os.stat(path).st_mtime_ns for path in written if os.path.exists(path)), default=0)
         if self.replay.unsettled:
-            self._look(False, ended if self._closed else ended + _UNSEEN_NANOSECONDS)
+            ended += 0 if self._closed else _UNSEEN_NANOSECONDS
+            self._look(list(self.replay.unsettled), False, ended)
 
     def effects(self) -> list[Effect]:
         """What the run has changed so far. An index that git only refreshed is left out."""
@@ -138,10 +145,10 @@ class Follower:
         if entries and self._actors:
             self._log([deed_of(entry, self._actors[entry.actor]) for entry in entries])
 
-    def _look(self, may_be_open: bool, ended: int | None) -> None:
+    def _look(self, nodes: list[Node], may_be_open: bool, ended: int | None) -> None:
         self._last = now = max(self._last + 1, ended or time.time_ns())
         seen = []
-        for node in list(self.replay.unsettled):
+        for node in nodes:
             path = node.path
             try:
                 line = _see(node, path, now, may_be_open) if path else None
@@ -163,6 +170,11 @@ class Follower:
         kept = file and (file.copy or file.link)
         before = kept and self.record.content(kept.saved)
         return bool(before and end and end.staged == staged_digest(before))
+
+
+def _is_new_output(node: Node, project: str) -> bool:
+    is_in_place = node.parent is node.first_parent and node.name == node.first_name
+    return node.made and is_in_place and is_build_output(node.origin, project)
 
 
 def _is_younger(state: State, moment: int) -> bool:

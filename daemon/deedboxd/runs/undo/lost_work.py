@@ -23,7 +23,7 @@ from deedboxd.runs.undo.following import MAX_INDEX_BYTES
 
 _MAX_READ_BYTES = 4 << 20
 # Git is asked about this many files at a time. The first that it lacks ends the search.
-_BATCH = 200
+_FIRST_BATCH, _BATCH = 10, 500
 
 
 def destroyed_line(
@@ -67,22 +67,27 @@ def _destroyed(
     yield from (
         os.path.dirname(p) for p in repositories if not looks_built(p.rpartition("/.git/")[0], project.root)
     )
-    work = [
-        effect for effect in gone if not is_in_git(effect.path) and not looks_built(effect.path, project.root)
-    ]
-    if not work:
-        return
-    staged = _staged_versions(record, found, project)
-    made = MadeByRuns(record.project_folder)
-    suspects = (
-        (effect.path, content)
-        for effect in work
-        if (file := _file_of(effect))
-        and (effect.path, file.before.size % 2**32, file.before.modified) not in staged
-        and _is_destroyed(effect, content := _content(record, file), made, is_by_git)
-    )
-    while batch := list(islice(suspects, _BATCH if project.git_dir else 1)):
+    suspects = _suspects(record, gone, project, is_by_git)
+    batch = list(islice(suspects, _FIRST_BATCH))
+    while batch:
         yield from _unknown_to_git(batch, project)
+        batch = list(islice(suspects, _BATCH))
+
+
+def _suspects(
+    record: Record, gone: list[Effect], project: Project, is_by_git: Callable[[Node], bool]
+) -> Iterator[tuple[str, bytes | None]]:
+    """The paths and old contents that are gone, unless git's index shows that it has them."""
+    made, staged = MadeByRuns(record.project_folder), None
+    for effect in gone:
+        file = _file_of(effect)
+        if not file or is_in_git(effect.path) or looks_built(effect.path, project.root):
+            continue
+        staged = _staged_versions(record, gone, project) if staged is None else staged
+        if (effect.path, file.before.size % 2**32, file.before.modified) not in staged:
+            content = _content(record, file)
+            if _is_destroyed(effect, content, made, is_by_git):
+                yield effect.path, content
 
 
 def _file_of(effect: Effect) -> File | None:

@@ -59,11 +59,11 @@ class LiveRun:
     def exit(self, may_have_jobs: bool) -> str | None:
         """Notes what the command left. Returns the line about destroyed work, if there was any."""
         follower = self.follower
-        follower.settle(may_be_open=may_have_jobs)
+        follower.settle(may_be_open=may_have_jobs, in_haste=True)
         self.exited = time.monotonic()
-        if not follower.has_changes or not follower.header.saves:
-            return None
         with follower.turn:
+            if not any(node.file and node.file.before.is_file for node in follower.replay.touched):
+                return None
             return destroyed_line(follower.record, follower.effects(), self.project, follower.is_by_git)
 
 

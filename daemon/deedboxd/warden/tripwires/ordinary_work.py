@@ -33,6 +33,8 @@ class OrdinaryWork:
     def __init__(self, scene: Scene, authors: Authors) -> None:
         self._scene, self._authors = scene, authors
         self._files, self._root = scene.policy.files, scene.policy.files.project.root
+        # A process tends to make many calls in a row.
+        self._latest: tuple[Process, FilePolicy] | None = None
 
     @cached_property
     def _inventory(self) -> Inventory:
@@ -60,7 +62,10 @@ class OrdinaryWork:
     def files_for(self, process: Process) -> FilePolicy:
         if not self._files.rules:
             return self._files
-        return self._files.excusing(partial(self._is_ordinary_access, process))
+        latest = self._latest
+        if not latest or latest[0] is not process:
+            latest = self._latest = process, self._files.excusing(partial(self._is_ordinary_access, process))
+        return latest[1]
 
     def _is_ordinary_access(self, process: Process, access: Access, path: str) -> bool:
         reading = access == "read"

@@ -11,6 +11,7 @@ from deedboxd.warden.walls.calls.lookup import status_numbers
 
 MAX_CHAIN = 64
 _MIN_PRUNE = 2048
+_MAX_THREADS = 64
 
 
 class Process(Struct, frozen=True):
@@ -32,6 +33,25 @@ class Process(Struct, frozen=True):
         return self.chain[-1] if self.chain else ""
 
 
+class _Thread:
+    """A thread's folder in /proc, held open. It empties when the thread ends, whoever gets its number."""
+
+    folder = -1
+
+    def __init__(self, number: int) -> None:
+        self.folder = os.open(f"/proc/{number}", os.O_PATH)
+        # The id and the start time of its process.
+        self.pid, self.born = 0, b""
+
+    def __del__(self) -> None:
+        if self.folder >= 0:
+            os.close(self.folder)
+
+
+# The threads that called lately. It is much quicker to ask whether one still lives than to read its `stat`.
+_threads: dict[int, _Thread] = {}
+
+
 class Lineage:
     """Only execs are seen, so a process is a copy of its parent until it makes one."""
 
@@ -41,8 +61,18 @@ class Lineage:
         self._prune_at = _MIN_PRUNE
 
     def of(self, thread: int) -> Process:
+        seen = _threads.get(thread)
+        known = self._known.get(seen.pid) if seen else None
+        if seen and known and known.born == seen.born and os.access("stat", os.F_OK, dir_fd=seen.folder):
+            return known
         try:
-            return self._find(thread, 0)
+            seen = _Thread(thread)
+            process = self._find(thread, 0)
+            seen.pid, seen.born = process.pid, process.born
+            if len(_threads) >= _MAX_THREADS:
+                _threads.clear()
+            _threads[thread] = seen
+            return process
         except OSError:
             return replace(self._first, pid=thread) if self._first else Process(thread, 0)
 

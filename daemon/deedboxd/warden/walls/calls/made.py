@@ -40,6 +40,7 @@ class Made:
 
     def _in_made(self, path: str) -> bool:
         while path not in self._paths:
-            if path == (path := posixpath.dirname(path)):
+            path = path.rpartition("/")[0]
+            if not path:
                 return False
         return True

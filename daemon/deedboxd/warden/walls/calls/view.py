@@ -88,7 +88,9 @@ class View:
                 return name_of(found)
             finally:
                 os.close(found)
-        return "/" + posixpath.normpath(path).lstrip("/")
+        if "/." in path or "//" in path or path.endswith("/") or not path.startswith("/"):
+            return "/" + posixpath.normpath(path).lstrip("/")
+        return path
 
     def _slowly(self, pid: int, folder: int, path: str, follow: bool) -> str:
         with self.lookup(pid) as lookup:
