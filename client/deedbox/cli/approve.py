@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("id", nargs="?", metavar="ID", help="show one waiting deed, and ask about it")
     parser.add_argument(
-        "answer", nargs="?", choices=("once", "session", "no"), help="answer without being asked"
+        "answer", nargs="?", choices=("once", "session", "always", "no"), help="answer without being asked"
     )
     parser.add_argument("--list", action="store_true", help="print what is waiting, and exit")
     parser.add_argument("--json", action="store_true", help="as --list, with a JSON object a line")
@@ -68,7 +68,11 @@ def _ask(stub: ApprovalsStub, approval: api.Approval) -> bool:
     """Sends the answer, and returns False at the end of input. Anything but a clear yes is no."""
     if is_typed := sys.stdin.isatty():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a key that was pressed earlier answers nothing
-    print(f"\n{_describe(approval)}\nAllow it [o]nce, for the [s]ession, or [N]o? ", end="", flush=True)
+    always = "[a]lways, " if approval.deed.grant else ""
+    choices = _TYPED | ({"a": "always", "always": "always"} if always else {})
+    print(
+        f"\n{_describe(approval)}\nAllow it [o]nce, for the [s]ession, {always}or [N]o? ", end="", flush=True
+    )
     # A question that has gone must not hold up the next.
     while is_typed and not select.select([sys.stdin], [], [], _LOOK_SECONDS)[0]:
         if approval.id not in _waiting(stub):
@@ -76,7 +80,7 @@ def _ask(stub: ApprovalsStub, approval: api.Approval) -> bool:
             return True
     typed = sys.stdin.buffer.readline()
     if approval.id in _waiting(stub):
-        answer = _TYPED.get(os.fsdecode(typed).strip().lower(), "no")
+        answer = choices.get(os.fsdecode(typed).strip().lower(), "no")
         stub.AnswerApproval(api.AnswerApprovalRequest(id=approval.id, answer=answer))
         print(f"Answered: {answer}.", flush=True)
     else:
@@ -106,7 +110,7 @@ def _describe(approval: api.Approval) -> str:
         f"{approval.id}  {'exec ' * (deed.kind == 'exec')}{_action(approval)}",
         f"  text     {os.fsdecode(deed.command)}",
         f"  chain    {' > '.join(map(os.fsdecode, deed.chain))}",
-        f"  rule     {deed.rule} ({os.fsdecode(deed.source)})",
+        f"  rule     {deed.rule} ({os.fsdecode(deed.source) or 'it is not listed'})",
         f"  project  {os.fsdecode(approval.project)}",
         f"  session  {deed.session}",
         f"  expires  {time.strftime('%H:%M:%S', time.localtime(approval.deadline))}",

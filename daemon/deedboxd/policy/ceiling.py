@@ -71,6 +71,8 @@ class Ceiling(Struct, frozen=True):
             opening = f"the administrator's ceiling in {self.path} does not permit these. Remove them:"
             raise Refusal("\n".join(map(printable, (opening, *lines))))
         imposed = [s for s in self.settings if self._imposes(s, asked.get(slot(s)))]
+        if "network.allow" in self.keys:
+            imposed.append(Setting("network.unlisted", "deny", self.path))
         if "network.publish" in self.keys:
             imposed.append(Setting("network.servers", "private", self.path))
         if self._shuts_project():

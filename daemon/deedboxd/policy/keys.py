@@ -212,6 +212,7 @@ KEYS = {
     "network.allow": Key("list", _endpoint),
     "network.deny": Key("list", _endpoint, narrows=True),
     "network.ask": Key("list", _endpoint, narrows=True),
+    "network.unlisted": Key("value", _choice("deny", "ask"), strictest="deny"),
     "network.hosts": Key("table", _address),
     "network.host_ports": Key("list", _port),
     "network.publish": Key("list", _port),

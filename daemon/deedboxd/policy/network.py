@@ -51,7 +51,7 @@ class NetworkPolicy:
         listed = (
             network.allow or network.ask or network.allow_requests or network.host_ports or network.publish
         )
-        return bool(listed) or self._mode == "audit"
+        return bool(listed) or self._mode == "audit" or network.unlisted == "ask"
 
     def judge_host(self, host: str, port: int | None) -> Judgement:
         """A connection to a name or address. With no port, a lookup: is any port open?"""
@@ -159,7 +159,7 @@ class NetworkPolicy:
             return replace(question, action="deny", grant=grant)
         if port == _SSH_PORT and self.inspects(host, port):
             return Judgement("deny", "network.allow", note="ssh cannot pass its request rules; use HTTPS")
-        return Judgement("deny", "network.allow", grant=grant)
+        return Judgement(self.network.unlisted if grant else "deny", "network.allow", grant=grant)
 
     def _allowance(self, host: Host, port: int | None) -> Judgement | None:
         listed = _first(self.network.allow, host, port) or any(

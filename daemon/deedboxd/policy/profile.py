@@ -50,6 +50,8 @@ class Network(Struct, frozen=True):
     allow: Entries = ()
     deny: Entries = ()
     ask: Entries = ()
+    # What becomes of a public host that no list names.
+    unlisted: Literal["deny", "ask"] = "deny"
     # Fixed answers, as (name, address).
     hosts: tuple[tuple[str, Entry], ...] = ()
     # Port numbers, in decimal.

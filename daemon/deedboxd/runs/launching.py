@@ -106,7 +106,7 @@ def _prepare_in(
     # A remote run's context is the daemon's own, whose variables the caller never had.
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in start.context.env}
     withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
-    daemon.withheld.note(project.root, withheld)
+    daemon.withheld.note(project.root, withheld, text)
     named = check_withheld(text, withheld, context, setting.files)
     launch = replace(
         plain_launch(

@@ -44,11 +44,19 @@ class WithheldLately:
 
     def __init__(self) -> None:
         self._by_project: dict[str, Mapping[str, str]] = {}
+        self._wanted: dict[str, list[str]] = {}
 
-    def note(self, root: str, withheld: Mapping[str, str]) -> None:
+    def note(self, root: str, withheld: Mapping[str, str], text: str) -> None:
         if len(self._by_project) >= _MOST_PROJECTS:
             self._by_project.clear()
+            self._wanted.clear()
         self._by_project[root] = withheld
+        if named := mentioned(text, withheld):
+            self._wanted[root] = sorted(named)
+
+    def wanted(self, root: str) -> list[str]:
+        """The withheld variables in the last command that named any."""
+        return self._wanted.get(root, [])
 
     def of(self, root: str) -> Mapping[str, str]:
         return self._by_project.get(root, {})

@@ -85,6 +85,13 @@ def test_with_no_word_it_asks_about_what_was_last_refused(box):
     assert sorted(os.listdir(box.root / "out")) == ["b", "keep"]
 
 
+def test_with_no_word_it_asks_about_a_variable_only_if_a_command_named_it(box):
+    box.env |= {"A_TOKEN": "first-value", "B_TOKEN": "second-value"}
+    assert box.run("echo $A_TOKEN").returncode == 125
+    assert "B_TOKEN" not in allow(box, input="y\ny\n")
+    assert box.run("echo $A_TOKEN").stdout == "first-value\n" and "[y/N]" not in allow(box)
+
+
 def test_a_grant_follows_no_planted_link_unless_a_person_saw_where_it_leads(box):
     victim = box.write(box.root / "victim/keep", "").parent
     assert box.run("ln -s ../victim out").returncode == 0

@@ -111,7 +111,7 @@ class AnswerApprovalRequest(_message.Message):
     id: _builtins.str
     answer: _builtins.str
     """once, session or no. `session` covers the same rule, and for the network the same host, until the
-    session ends.
+    session ends. Where the deed has a grant, `always` does that too, and makes the grant.
     """
     def __init__(
         self,

@@ -27,7 +27,7 @@ class Grants(grants_pb2_grpc.GrantsServicer):
     ) -> grants_pb2.Offers:
         offers = self._offers(request.context)
         if not request.HasField("word"):
-            return _message(offers, last_refused(self._daemon.log, offers) + offers.held.offers())
+            return _message(offers, last_refused(self._daemon, offers) + offers.held.offers())
         return _message(offers, [offers.for_word(os.fsdecode(request.word.text), request.word.key)])
 
     def AcceptOffer(

@@ -7,7 +7,7 @@ from deedboxd.config.grants import as_grant, change_grants, read_grants
 from deedboxd.config.profile_edits import change_profile
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, WORDS, allow_command
-from deedboxd.policy.profile import Profile, Setting
+from deedboxd.policy.profile import Setting
 from deedboxd.policy.risks import risk_of
 from deedboxd.tools.allow.offer import Offer
 from deedboxd.tools.allow.offers import Offers
@@ -33,7 +33,7 @@ def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
 
 
 def granted(offers: Offers) -> list[Offer]:
-    ceiling, profile = load.read_ceiling(offers.project, offers.context), _profile(offers)
+    ceiling, profile = load.read_ceiling(offers.project, offers.context), offers.profile()
     listed = []
     for setting in read_grants(offers.folders, offers.project.root):
         warning = risk_of(setting, profile, offers.project.root, offers.context.home)
@@ -63,7 +63,7 @@ def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
         target = offers.path_setting(wanted.key, os.path.realpath(offers.path_of(wanted)))
         found = _alike(offers, target, stored)
     if not found:
-        if others := _alike(offers, wanted, list(_profile(offers).settings)):
+        if others := _alike(offers, wanted, list(offers.profile().settings)):
             raise Refusal(f"that comes from {others[0].source}, so remove it there")
         raise Refusal(f"{offers.project.root} has no grant of {word}. See: deedbox allow --list")
     change_grants(offers.folders, offers.project.root, remove=found)
@@ -85,8 +85,3 @@ def _described(offers: Offers, setting: Setting, warning: str = "") -> Offer:
     return Offer(
         [setting], offers.opens(setting), allow_command(as_grant(setting), offers.project.root), warning
     )
-
-
-def _profile(offers: Offers) -> Profile:
-    project, context = offers.project, offers.context
-    return load.assemble(load.review_project(project, context, offers.folders), project, context, {})

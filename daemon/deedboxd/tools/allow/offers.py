@@ -23,7 +23,7 @@ from deedboxd.policy.endpoints import WEB_PORTS, parse_endpoint
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.merge import describe
 from deedboxd.policy.patterns import from_profile
-from deedboxd.policy.profile import Setting
+from deedboxd.policy.profile import Profile, Setting
 from deedboxd.policy.risks import RUNS_OUTSIDE, risk_of
 from deedboxd.policy.terms import Policy
 from deedboxd.tools.allow import paths
@@ -105,6 +105,11 @@ class Offers:
                 raise Refusal(
                     f"the administrator's ceiling in {ceiling.path} does not permit {describe(setting)}"
                 )
+
+    def profile(self) -> Profile:
+        """The profile as it stands, trusted or not."""
+        review = load.review_project(self.project, self.context, self.folders)
+        return load.assemble(review, self.project, self.context, {})
 
     def policy(self, added: Sequence[Setting] = ()) -> Policy:
         """The policy with these grants. Naming a profile leaves out whatever would need trust."""
