@@ -103,7 +103,7 @@ def test_log_only_lets_a_rules_deeds_through(box):
     box.write("clean.sh", '#!/bin/sh\nrm -fr "$@"\n', 0o755)
     assert "--log-only" in box.run("./clean.sh kept").stderr
     box.profile('[rules]\nlog_only = ["Bash(rm -rf *)"]\n')
-    assert box.run("./clean.sh kept").stderr == ""
+    assert "denied" not in box.run("./clean.sh kept").stderr
     assert not (box.project / "kept").exists()
 
 

@@ -262,6 +262,8 @@ def test_the_diff_turns_a_copy_of_the_old_tree_into_the_new_one(worlds):
         # A patch knows no folders, and git does not put a file in place of one with empty ones in it.
         subprocess.run(["find", copy, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
         world.run(12)
+        while not world.has_changes():
+            world.run(12)
         after = as_git_sees(world.project)
         history = world.records.history(undoing.locate(world.records, world.context)[0])
         files = undoing.policy_of(history.last().header, world.context, world.folders)

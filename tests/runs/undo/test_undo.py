@@ -220,6 +220,11 @@ def test_one_line_follows_destroyed_work_and_none_follows_ordinary_work(box):
         "seq 2 >out",
     ):
         assert run(box, text) == "", text
+    box.write("Makefile", "listing:\n\tls >listing\n")
+    box.write("dense.json", '{"a": 1, "b": [2, 3]}')
+    run(box, "make; echo x >scratch.py; git clone -q . copy; mkdir draft; echo words >draft/text")
+    assert run(box, "rm -rf list* scratch.py copy; python3 -m json.tool dense.json >x; mv x dense.json") == ""
+    assert "such as draft/text. " in run(box, "rm -r draft")
     box.write("notes", "mine\n")
     for text, name in (("git checkout -q long", "long"), ("echo >notes", "notes"), ("rm .git/HEAD", ".git")):
         (line,) = run(box, text).splitlines()

@@ -69,9 +69,9 @@ class Recording:
         # Files whose content the caller has agreed to lose.
         self.expendable: set[Identity] = set()
 
-    def add_actor(self, deed: bytes) -> int:
+    def add_actor(self, actor: lines.Actor) -> int:
         with self._turn:
-            self._append(lines.Actor(deed))
+            self._append(actor)
             self._actors += 1
             return self._actors - 1
 

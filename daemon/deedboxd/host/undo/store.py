@@ -5,7 +5,7 @@
                        journal  its changes, in order
                        ends     what it left at each path
                        summary  what it adds up to. A record without one is still open
-                       made     the files that it made
+                       made     and made-output: the files that it made
                        source/  and output/: saved content, as `pack`, `copy-N` and `link-N`
 
 The 1 is the format's version. The store lies in the daemon's own folder, which no run can reach.
@@ -25,7 +25,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.undo import lines
-from deedboxd.policy.undo.lines import Line, Saved, Stamp
+from deedboxd.policy.undo.lines import Line, Saved
 
 VERSION = 1
 
@@ -207,21 +207,3 @@ def write_at(descriptor: int, data: bytes, end: int) -> None:
     except OSError:
         os.ftruncate(descriptor, end)
         raise
-
-
-def made_line(stamp: Stamp) -> bytes:
-    return b"<%x %x %x %x>\n" % stamp
-
-
-class MadeByRuns:
-    """Tells whether a version of a file is just as some earlier run of the project made it."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._lines: set[bytes] | None = None
-
-    def __contains__(self, stamp: Stamp) -> bool:
-        if self._lines is None:
-            lists = (record.read("made") for record in records(self._folder))
-            self._lines = {line for each in lists for line in each.splitlines(keepends=True)}
-        return made_line(stamp) in self._lines

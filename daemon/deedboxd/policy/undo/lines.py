@@ -80,6 +80,8 @@ class Actor(Struct, array_like=True, tag=0):
     """
 
     deed: bytes
+    # Whether it is a script, a build tool or git, and so does more than the command's text says.
+    is_tool: bool = False
 
 
 class Entry(Struct, array_like=True, tag=1, gc=False):

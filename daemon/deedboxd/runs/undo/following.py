@@ -44,6 +44,7 @@ class Follower:
         self.turn = threading.RLock()
         self._offset = self._first = self._last = 0
         self._actors: list[Deed] = []
+        self._tools: set[int] = set()
         self._unlogged: list[Entry] = []
         self._closed = False
         # The paths that hold one of the run's secrets, as the warden masked them.
@@ -101,6 +102,9 @@ class Follower:
     def is_by_git(self, node: Node) -> bool:
         return self._actors[node.changed_by].chain[-1:] == ("git",)
 
+    def is_by_tool(self, node: Node) -> bool:
+        return node.changed_by in self._tools
+
     def summary(self, found: list[Effect]) -> Summary:
         counts, masked = counted(found), self._masked
         paths = [
@@ -136,6 +140,8 @@ class Follower:
                 if saves and not failed:
                     self.replay.apply(run, line)
             elif isinstance(line, Actor):
+                if line.is_tool:
+                    self._tools.add(len(self._actors))
                 self._actors.append(msgspec.convert(json.loads(line.deed), Deed))
             self._closed = isinstance(line, Closed)
         self._offset += new[-1][2] if new else 0

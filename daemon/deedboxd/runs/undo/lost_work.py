@@ -4,90 +4,130 @@ It errs towards silence for what is made again and again, since a line after eve
 """
 
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
 from deedboxd.errors import Refusal
 from deedboxd.host import repository
+from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
-from deedboxd.host.undo.store import MadeByRuns, Record
+from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.policy.context import Project
 from deedboxd.policy.undo.effects import Effect
 from deedboxd.policy.undo.git_index import read_index
 from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.undo.patch import blob_id, is_binary
 from deedboxd.policy.undo.replay import File, Node
-from deedboxd.runs.undo.following import MAX_INDEX_BYTES
+from deedboxd.runs.undo.following import MAX_INDEX_BYTES, Follower
 
 _MAX_READ_BYTES = 4 << 20
 # Git is asked about this many files at a time. The first that it lacks ends the search.
 _FIRST_BATCH, _BATCH = 10, 500
+_WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
-def destroyed_line(
-    record: Record, found: list[Effect], project: Project, is_by_git: Callable[[Node], bool]
-) -> str | None:
-    parts = []
-    path = next(_destroyed(record, found, project, is_by_git), None)
-    if path:
-        parts.append(
-            f"this run destroyed work that git cannot bring back, such as {_short(path, project)}. "
-            f"To restore it, run outside the sandbox: deedbox undo --run {record.run}"
-        )
-    unsaved = [effect.path for effect in found if effect.old and _is_unsaved(effect.old)]
-    unsaved = [path for path in unsaved if not is_build_output(path, project.root)]
-    if unsaved:
-        files = f"{len(unsaved):,} file{'s' * (len(unsaved) > 1)}"
-        parts.insert(
-            0,
-            f"undo cannot bring back {files} that it had no room for, such as {_short(unsaved[0], project)}",
-        )
-    return "; ".join(parts) or None
+class LostWork:
+    def __init__(self, follower: Follower, project: Project) -> None:
+        self._follower, self._record, self._project = follower, follower.record, project
+        self._effects = [effect for effect in follower.effects() if effect.old and effect.kind != "moved"]
+        self._made = MadeByRuns(self._record.project_folder, project.root)
+
+    def line(self) -> str | None:
+        root, parts = self._project.root, []
+        unsaved = [effect.path for effect in self._effects if effect.old and _is_unsaved(effect.old)]
+        unsaved = [path.removeprefix(root + "/") for path in unsaved if not is_build_output(path, root)]
+        if unsaved:
+            files = f"{len(unsaved):,} file{'s' * (len(unsaved) > 1)}"
+            parts.append(f"undo cannot bring back {files} that it had no room for, such as {unsaved[0]}")
+        path = next(self._repositories(), None) or next(self._files(), None)
+        if path:
+            name = path.removeprefix(root + "/")
+            parts.append(
+                f"this run destroyed work that git cannot bring back, such as {name}. "
+                f"To restore it, run outside the sandbox: deedbox undo --run {self._record.run}"
+            )
+        return "; ".join(parts) or None
+
+    def _repositories(self) -> Iterator[str]:
+        """Those that lost their HEAD, but for a clone that a run had made inside the project."""
+        for effect in self._effects:
+            file = effect.path.endswith("/.git/HEAD") and effect.kind == "removed" and _file_of(effect)
+            if file:
+                top = effect.path.removesuffix("/.git/HEAD")
+                is_scratch = looks_built(top, self._project.root) or self._made.how(effect.path, file.before)
+                if top == self._project.root or not is_scratch:
+                    yield top + "/.git"
+
+    def _files(self) -> Iterator[str]:
+        suspects = self._suspects()
+        batch = list(islice(suspects, _FIRST_BATCH))
+        while batch:
+            yield from self._unknown_to_git(batch)
+            batch = list(islice(suspects, _BATCH))
+
+    def _suspects(self) -> Iterator[tuple[str, bytes | None]]:
+        """The paths and old contents that are gone, unless git's index shows that it has them."""
+        for effect in self._effects:
+            path, file = effect.path, _file_of(effect)
+            if not file or is_in_git(path) or looks_built(path, self._project.root):
+                continue
+            if (path, file.before.size % 2**32, file.before.modified) not in self._staged:
+                content = self._content(file, _MAX_READ_BYTES)
+                if self._is_destroyed(effect, file, content):
+                    yield path, content
+
+    def _content(self, file: File, limit: int) -> bytes | None:
+        kept = file.copy or file.link
+        return self._record.content(kept.saved) if kept and kept.saved.size <= limit else None
+
+    def _is_destroyed(self, effect: Effect, file: File, old: bytes | None) -> bool:
+        """Whether the old content is gone, rather than edited, generated anew, or cleaned up."""
+        new, end = effect.new, effect.new and effect.new.end and effect.new.end.state
+        if not new or not end or not end.size:
+            how = self._made.how(effect.path, file.before)
+            # A run's own scratch file is removed by its name.
+            is_named = os.path.basename(effect.path) in self._follower.header.command
+            return not how or not (how == "generated" or is_named or old is None or is_binary(old))
+        content = looking.read(new.path or "", _MAX_READ_BYTES)
+        if old is None or content is None or is_binary(old):
+            is_gone = 2 * end.size < file.before.size
+        elif content.startswith(old):
+            is_gone = False
+        elif self._follower.is_by_git(new):  # what git overwrites was not edited: it was discarded
+            return self._made.how(effect.path, file.before) != "generated"
+        else:
+            words = Counter(_WORD.findall(old))
+            is_gone = 2 * (words - Counter(_WORD.findall(content))).total() > words.total()
+        return is_gone and not self._made.how(effect.path, file.before)
+
+    @cached_property
+    def _staged(self) -> set[tuple[str, int, int]]:
+        """The path, size and time of each file that git's index knew to equal a blob, when the run began."""
+        if not self._project.git_dir:
+            return set()
+        index, root = self._project.git_dir + "/index", self._project.root
+        file = next((_file_of(effect) for effect in self._effects if effect.path == index), None)
+        content = self._content(file, MAX_INDEX_BYTES) if file else looking.read(index, MAX_INDEX_BYTES)
+        entries = read_index(content or b"") or ()
+        return {(f"{root}/{os.fsdecode(entry.name)}", entry.size, entry.modified) for entry in entries}
+
+    def _unknown_to_git(self, files: list[tuple[str, bytes | None]]) -> Iterator[str]:
+        ids = {path: {blob_id(old, kind) for kind in ("sha1", "sha256")} for path, old in files if old}
+        asked = "".join(f"{each}\n" for both in ids.values() for each in both).encode()
+        known: set[str] = set()
+        for checkout in {_checkout_of(os.path.dirname(path)) for path in ids} - {""}:
+            with suppress(Refusal):
+                answer = repository.run_git(checkout, "cat-file", "--batch-check", stdin=asked, seconds=5)
+                known.update(line.split()[0] for line in answer.decode().splitlines() if " blob " in line)
+        yield from (path for path, _ in files if known.isdisjoint(ids.get(path, ())))
 
 
-def _short(path: str, project: Project) -> str:
-    return path.removeprefix(project.root + "/")
-
-
-def _is_unsaved(node: Node) -> bool:
-    file = node.file
-    if not file or not file.before.is_file or not file.before.size or file.copy:
-        return False
-    return file.written or (node.removed and not file.link)
-
-
-def _destroyed(
-    record: Record, found: list[Effect], project: Project, is_by_git: Callable[[Node], bool]
-) -> Iterator[str]:
-    gone = [effect for effect in found if effect.kind in ("removed", "changed") and _file_of(effect)]
-    # A repository that has lost its HEAD is no repository, and brings nothing back.
-    repositories = [e.path for e in gone if e.kind == "removed" and e.path.endswith("/.git/HEAD")]
-    yield from (
-        os.path.dirname(p) for p in repositories if not looks_built(p.rpartition("/.git/")[0], project.root)
-    )
-    suspects = _suspects(record, gone, project, is_by_git)
-    batch = list(islice(suspects, _FIRST_BATCH))
-    while batch:
-        yield from _unknown_to_git(batch, project)
-        batch = list(islice(suspects, _BATCH))
-
-
-def _suspects(
-    record: Record, gone: list[Effect], project: Project, is_by_git: Callable[[Node], bool]
-) -> Iterator[tuple[str, bytes | None]]:
-    """The paths and old contents that are gone, unless git's index shows that it has them."""
-    made, staged = MadeByRuns(record.project_folder), None
-    for effect in gone:
-        file = _file_of(effect)
-        if not file or is_in_git(effect.path) or looks_built(effect.path, project.root):
-            continue
-        staged = _staged_versions(record, gone, project) if staged is None else staged
-        if (effect.path, file.before.size % 2**32, file.before.modified) not in staged:
-            content = _content(record, file)
-            if _is_destroyed(effect, content, made, is_by_git):
-                yield effect.path, content
+def _checkout_of(folder: str) -> str:
+    return next((each for each in upwards(folder) if os.path.lexists(each + "/.git")), "")
 
 
 def _file_of(effect: Effect) -> File | None:
@@ -96,53 +136,8 @@ def _file_of(effect: Effect) -> File | None:
     return file if file and file.before.size and (file.copy or file.link) else None
 
 
-def _content(record: Record, file: File) -> bytes | None:
-    kept = file.copy or file.link
-    return record.content(kept.saved) if kept and kept.saved.size <= _MAX_READ_BYTES else None
-
-
-def _is_destroyed(
-    effect: Effect, old: bytes | None, made: MadeByRuns, is_by_git: Callable[[Node], bool]
-) -> bool:
-    """Whether the old content is gone, rather than edited or generated anew."""
-    file, end = _file_of(effect), effect.new and effect.new.end and effect.new.end.state
-    if not file or not end or not effect.new:
-        return True
-    new = looking.read(effect.new.path or "", _MAX_READ_BYTES)
-    if old is None or new is None or is_binary(old):
-        is_gone = 2 * end.size < file.before.size
-    elif new.startswith(old):
-        is_gone = False
-    else:
-        lines = Counter(old.splitlines())
-        dropped = (lines - Counter(new.splitlines())).total()
-        # What git overwrites was not edited: it was discarded.
-        if is_by_git(effect.new):
-            return True
-        is_gone = 2 * dropped > lines.total()
-    return is_gone and (not end.size or file.before.stamp not in made)
-
-
-def _staged_versions(record: Record, found: list[Effect], project: Project) -> set[tuple[str, int, int]]:
-    """The path, size and time of each file that git's index knew to equal a blob, when the run began."""
-    if not project.git_dir:
-        return set()
-    index = project.git_dir + "/index"
-    file = next((_file_of(effect) for effect in found if effect.path == index), None)
-    kept = file and (file.copy or file.link)
-    content = record.content(kept.saved) if kept else looking.read(index, MAX_INDEX_BYTES)
-    entries = read_index(content or b"") or ()
-    return {(f"{project.root}/{os.fsdecode(entry.name)}", entry.size, entry.modified) for entry in entries}
-
-
-def _unknown_to_git(files: list[tuple[str, bytes | None]], project: Project) -> Iterator[str]:
-    known: set[str] = set()
-    ids = {
-        path: {blob_id(content, kind) for kind in ("sha1", "sha256")} for path, content in files if content
-    }
-    if project.git_dir and ids:
-        with suppress(Refusal):
-            asked = "".join(f"{each}\n" for both in ids.values() for each in both).encode()
-            answer = repository.run_git(project.root, "cat-file", "--batch-check", stdin=asked, seconds=5)
-            known = {line.split()[0] for line in answer.decode().splitlines() if " blob " in line}
-    yield from (path for path, _ in files if known.isdisjoint(ids.get(path, ())))
+def _is_unsaved(node: Node) -> bool:
+    file = node.file
+    if not file or not file.before.is_file or not file.before.size or file.copy:
+        return False
+    return file.written or (node.removed and not file.link)

@@ -15,25 +15,25 @@ from msgspec.structs import replace
 from deedboxd.config.daemon_settings import UndoSettings
 from deedboxd.errors import Refusal
 from deedboxd.host.undo import store
-from deedboxd.host.undo.store import Header, JournalOrders, MadeByRuns, Record, Summary
+from deedboxd.host.undo.made import How, MadeByRuns
+from deedboxd.host.undo.store import Header, JournalOrders, Record, Summary
 from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.undo.effects import Effect
+from deedboxd.policy.undo.lines import State
 from deedboxd.policy.undo.names import is_build_output, is_in_git
 from deedboxd.runs.undo import tidying
 from deedboxd.runs.undo.following import Follower, has_writer
 from deedboxd.runs.undo.history import History
-from deedboxd.runs.undo.lost_work import destroyed_line
+from deedboxd.runs.undo.lost_work import LostWork
 
 _TIDY_SECONDS = 3600
 # The store is tidied at once when it has grown by this share of its limit.
 _TIDY_SHARE = 32
 # A killed daemon's wardens end their runs by themselves, which takes a moment.
 _WARDEN_SECONDS = 12
-# Past this many rewritten files, a run is not searched for those that earlier runs had made.
-_MAX_INHERITED = 200
 
 
 class LiveRun:
@@ -64,7 +64,7 @@ class LiveRun:
         with follower.turn:
             if not any(node.file and node.file.before.is_file for node in follower.replay.touched):
                 return None
-            return destroyed_line(follower.record, follower.effects(), self.project, follower.is_by_git)
+            return LostWork(follower, self.project).line()
 
 
 class Records:
@@ -191,18 +191,16 @@ class Records:
 
 
 def _note_made(follower: Follower, found: list[Effect]) -> None:
-    """Lists the files that are wholly the work of runs."""
+    """A file that was rewritten is the work of runs if the one before it was."""
     record, project = follower.record, follower.header.project
-    earlier, stamps, rewritten = MadeByRuns(record.project_folder), [], 0
+    made = MadeByRuns(record.project_folder, project)
+    files: list[tuple[str, State, How]] = []
     for effect in found:
-        state = effect.new and effect.new.end and effect.new.end.state
-        if not state or not state.is_file or state.links > 1 or is_build_output(effect.path, project):
+        path, new, old = effect.path, effect.new, effect.old and effect.old.file
+        state = new and new.end and new.end.state
+        if not new or not state or not state.is_file or state.links > 1 or is_build_output(path, project):
             continue
-        file = effect.old and effect.old.file
-        if file and is_in_git(effect.path):
-            continue
-        rewritten += file is not None
-        if not file or (rewritten <= _MAX_INHERITED and file.before.stamp in earlier):
-            stamps.append(state.stamp)
+        if not old or (not is_in_git(path) and made.how(path, old.before)):
+            files.append((new.path or path, state, "generated" if follower.is_by_tool(new) else "written"))
     with suppress(OSError):
-        record.append("made", b"".join(map(store.made_line, stamps)))
+        made.note(record, files)

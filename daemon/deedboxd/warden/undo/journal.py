@@ -15,13 +15,14 @@ from concurrent.futures import Future
 
 import msgspec
 
+from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.host.undo.recording import CannotSave, Recording
-from deedboxd.host.undo.store import JournalOrders, MadeByRuns, Record
+from deedboxd.host.undo.store import JournalOrders, Record
 from deedboxd.policy.decide import deed_from
 from deedboxd.policy.deeds import Kind as DeedKind
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.masking import Masker
-from deedboxd.policy.undo.lines import Kind
+from deedboxd.policy.undo.lines import Actor, Kind
 from deedboxd.policy.undo.names import is_build_output
 from deedboxd.protocol import Journalled, Link
 from deedboxd.warden.walls.calls.lineage import Process
@@ -47,7 +48,7 @@ class RunJournal:
         # By the Process object's id, since hashing a long argv at each change would be slow.
         self._actors: dict[tuple[int, Judgement], tuple[Process, int]] = {}
         self._thread = threading.local()
-        self._made_earlier = MadeByRuns(os.path.dirname(orders.folder) if orders else "")
+        self._made_earlier = orders and MadeByRuns(os.path.dirname(orders.folder), orders.header.project)
         self._told_length = self._settled_length = 0
         self._settled_at = time.monotonic()
 
@@ -163,7 +164,8 @@ class RunJournal:
             if len(self._actors) >= _MAX_ACTORS:
                 self._actors.clear()
             text = json.dumps(self._masker.deed(deed), default=msgspec.to_builtins)
-            known = self._actors[key] = process, recording.add_actor(text.encode())
+            is_tool = process.role in ("tool", "runner") or process.program == "git"
+            known = self._actors[key] = process, recording.add_actor(Actor(text.encode(), is_tool))
         return known[1]
 
     def _shown(self, path: str, destination: str) -> tuple[bytes, bytes] | None:
@@ -183,11 +185,9 @@ class RunJournal:
 
     def _give_up(self, change: Change, failure: CannotSave, may_ask: bool) -> None:
         """Returns if the content may be lost, and raises if not."""
-        assert self._orders and self._recording
-        if (
-            not is_build_output(failure.filename, self._orders.header.project)
-            and failure.state.stamp not in self._made_earlier
-        ):
+        assert self._orders and self._recording and self._made_earlier
+        is_output = is_build_output(failure.filename, self._orders.header.project)
+        if not is_output and not self._made_earlier.how(failure.filename, failure.state):
             judgement = Judgement("ask" if may_ask else "deny", _RULE, note=self._explain(failure))
             answer: Future[Judgement] = Future()
             kind = _DEED_KINDS.get(change.kind, "write")
