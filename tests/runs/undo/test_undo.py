@@ -166,6 +166,25 @@ def test_a_removed_file_cannot_be_spoilt_through_a_descriptor(box):
     assert box.host("git status -s") == ""
 
 
+def test_a_move_or_a_link_to_the_sessions_tmp_ends_as_across_any_two_disks(box):
+    text = "mkdir /tmp/d; mv a /tmp/d/a; ln /tmp/d/a b; ln src/f /tmp/d/f; mv /tmp/d/a c"
+    assert run(box, text).count("Invalid cross-device link") == 2
+    assert read(box, "c") == "one\n"
+    undo(box)
+    assert box.host("git status -s") == ""
+
+
+def test_granted_folders_and_files_are_undone_and_nothing_beside_them_is_written(box):
+    single, other = box.write(box.root / "out/single", "one"), box.write(box.root / "granted/x", "one")
+    box.profile(f'files.write = ["{single}", "{other.parent}"]')
+    untouched = single.parent.stat().st_mtime_ns
+    run(box, f"echo two >{single}; rm {other}")
+    assert "--- a/../out/single" in box.cli("diff").stdout
+    undo(box)
+    assert (single.read_text(), other.read_text()) == ("one", "one")
+    assert single.parent.stat().st_mtime_ns == untouched
+
+
 def test_racing_runs_of_two_sessions_are_undone(box):
     box.host("for i in 0 1 2 3 4; do echo $i >f$i; done")
     before = snapshot(box.project)

@@ -18,6 +18,7 @@ from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.looking import Place, look
 from deedboxd.host.undo.recording import Recording
+from deedboxd.policy.patterns import within
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Kind, State
 from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
@@ -250,13 +251,17 @@ class Restorer:
         return look(path)
 
     def _write(self, file: File, path: str, now: State | None) -> None:
-        """Replaces the file whole, unless that would cut it off from its other names or from its owner."""
+        """Replaces the file whole, unless that would cut it off from its other names or from its owner.
+
+        Outside the project a grant may name just the file, so nothing is written beside it.
+        """
         assert file.copy
         original = self._replay.original
         if now and file.before.identity in (now.identity, original(now.stamp)[:2]):
             with self._inode(path) as inode:
                 found = os.stat(inode)
-                if now.links > 1 or (found.st_uid, found.st_gid) != (os.getuid(), os.getgid()):
+                is_ours = (found.st_uid, found.st_gid) == (os.getuid(), os.getgid())
+                if now.links > 1 or not is_ours or not within(path, self._project):
                     needed = stat.S_IRUSR | stat.S_IWUSR
                     with self._opened_up(path, needed), self._change("write", path):
                         self._fill(os.open(inode, os.O_WRONLY | os.O_TRUNC), file.copy)

@@ -65,12 +65,12 @@ class RunJournal:
             return False
         return self._opened(change).needs_time(*_victim_of(change), victim.st_size)
 
-    def prepare(self, change: Change) -> None:
+    def prepare(self, change: Change, call: int) -> None:
         self._thread.prepared = change.path
         try:
             self._opened(change).save_ahead(*_victim_of(change))
         except CannotSave as failure:
-            self._give_up(change, failure, may_ask=True)
+            self._give_up(change, failure, call)
 
     def before(self, change: Change) -> None:
         self._thread.recording = None
@@ -101,7 +101,7 @@ class RunJournal:
                 recording.before(*announced)
                 self._thread.recording = recording
             except CannotSave as failure:
-                self._give_up(change, failure, may_ask=False)
+                self._give_up(change, failure, None)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS):
                     self._refuse_unlogged(change, error)
@@ -183,15 +183,15 @@ class RunJournal:
         note = f"its journal cannot be written: {error.strerror}. {_MAKE_ROOM}"
         self._record(change, Judgement("deny", "no change is made unlogged", note=note))
 
-    def _give_up(self, change: Change, failure: CannotSave, may_ask: bool) -> None:
-        """Returns if the content may be lost, and raises if not."""
+    def _give_up(self, change: Change, failure: CannotSave, call: int | None) -> None:
+        """Returns if the content may be lost, and raises if not. Only a call that can wait is asked about."""
         assert self._orders and self._recording and self._made_earlier
         is_output = is_build_output(failure.filename, self._orders.header.project)
         if not is_output and not self._made_earlier.how(failure.filename, failure.state):
-            judgement = Judgement("ask" if may_ask else "deny", _RULE, note=self._explain(failure))
+            judgement = Judgement("deny" if call is None else "ask", _RULE, note=self._explain(failure))
             answer: Future[Judgement] = Future()
             kind = _DEED_KINDS.get(change.kind, "write")
-            self._recorder.settle(change.process, kind, failure.filename, judgement, answer.set_result)
+            self._recorder.settle(change.process, kind, failure.filename, judgement, answer.set_result, call)
             if answer.result().action == "deny":
                 self._record(change, Judgement("deny", _RULE, note=judgement.note))
                 raise OSError(failure.errno, failure.strerror, failure.filename)

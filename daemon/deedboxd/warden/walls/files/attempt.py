@@ -246,7 +246,7 @@ class Attempt:
             kind: Kind = "rename" if change.destination else "delete" if change.kind == "delete" else "write"
             raise Denied(kind, change.path, in_use, change.destination)
         if self._journal.is_slow(change):
-            raise Again(patient=True, first=partial(self._journal.prepare, change))
+            raise Again(patient=True, first=partial(self._journal.prepare, change, self.call.id))
         self._require_caller()
         result = journaled(self._journal, change, work)
         self._tools.note(change)
@@ -450,7 +450,7 @@ class Attempt:
         judgement = judgement or self._judge("write", place, stat.S_ISLNK(source.mode))
         other = None if source.unlinked else source.path
         change = self._change("create", place, self._settled("write", place.path, judgement))
-        change = change._replace(linked_to=other)
+        change = change._replace(linked_to=other, on_host=self._are_on_host(other, place.path))
         names = (AT_FDCWD, b"/proc/self/fd/%d" % pinned, place.descriptor, os.fsencode(place.spelt))
         self._make(change, lambda: unprivileged(lambda: kernel.syscall("linkat", *names, AT_SYMLINK_FOLLOW)))
 
@@ -478,7 +478,12 @@ class Attempt:
         if any(map(self._mounts.has_any_below, folders)):
             raise OSError(errno.EXDEV, "something is mounted in it")  # which programs answer by copying
         change = self._change("exchange" if exchanges else "rename", source, judgement)
-        self._make(change._replace(destination=place.path, replaced=place.found), move)
+        on_host = self._are_on_host(source.path, place.path)
+        self._make(change._replace(destination=place.path, replaced=place.found, on_host=on_host), move)
+
+    def _are_on_host(self, source: str | None, destination: str) -> bool:
+        """Where only one end is, they lie on two mounts, and the kernel will refuse the call."""
+        return all(self._mounts.is_on_host(end) for end in (source, destination) if end)
 
     def _bind(self, request: Bind, place: Place | None, judgement: Judgement | None) -> None:
         """Binding a Unix socket to a path makes a file. The warden makes every bind, to keep the address."""

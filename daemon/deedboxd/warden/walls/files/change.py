@@ -34,7 +34,7 @@ class Journal(Protocol):
     def is_slow(self, change: Change) -> bool:
         """Whether `prepare` must come first."""
 
-    def prepare(self, change: Change) -> None:
+    def prepare(self, change: Change, call: int) -> None:
         """Makes a large copy, or asks a person, while no lock is held. An OSError fails the call."""
 
     def before(self, change: Change) -> None:
