@@ -1,8 +1,11 @@
 """Signing with a key that stays outside. The gateway's tests have `allow gh`."""
 
+import os
+
 import pytest
 
 from tools.allow.test_allow import allow, offered
+from warden.gateway.steps import seeing
 
 SET_UP = {
     "ssh": """mkdir -m 700 ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/key
@@ -14,16 +17,23 @@ SET_UP = {
 COMMIT = "git commit -qS --allow-empty -m x"
 
 
+def as_known_user(box, script):
+    """ssh-keygen refuses a user who is not in /etc/passwd."""
+    users = box.write(box.root / "passwd", f"me:x:{os.getuid()}:{os.getgid()}::{box.home}:/bin/sh\n")
+    done = box.call(seeing(users, "/etc/passwd", script))
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("kind", SET_UP)
 def test_commits_and_tags_are_signed_and_the_key_stays_outside(box, kind):
-    box.host("git init -q\n" + SET_UP[kind])
+    as_known_user(box, f"git init -q\n{SET_UP[kind]}\ndeedbox daemon start")
     session = ("--session", "s")
     try:
         assert offered(box.run(COMMIT, *session)) == "deedbox allow signing"
         allow(box, "signing")
         signed = box.run(f"{COMMIT} && git tag -sm v v", *session)
         assert (signed.returncode, signed.stderr) == (0, "")
-        box.host("git verify-commit HEAD; git verify-tag v")
+        as_known_user(box, "git verify-commit HEAD; git verify-tag v")
         assert box.run("cat ~/.ssh/key ~/.gnupg/private-keys-v1.d/*").stdout == ""
         other = box.run("echo challenge | /dev/deedbox/sign -bsau x", *session)
         assert other.stdout == "" and "only a commit or a tag" in other.stderr
