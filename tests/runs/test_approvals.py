@@ -20,7 +20,7 @@ ROUTES = ["eval 'gh pr merge 7'", "m='gh pr merge'; $m 7", "./merge.sh"]
 @pytest.fixture
 def gate(box):
     box.write(box.root / "bin/gh", '#!/bin/sh\necho "$*" >> merged\n', 0o755)
-    box.env["PATH"] += f":{box.root}/bin"
+    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
     box.write("merge.sh", "#!/bin/sh\ngh pr merge 7\n", 0o755)
     box.write(".deedbox.toml", GATE)
     return box

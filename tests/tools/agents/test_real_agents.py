@@ -209,7 +209,7 @@ def test_codex_works_once_it_is_set_up_as_advised_and_a_workdir_picks_no_project
 def test_a_merge_that_claude_hides_in_a_script_waits_for_a_person(repository):
     box = repository
     box.write(box.root / "bin/gh", '#!/bin/sh\necho "$*" >> merged\n', 0o755)
-    box.env["PATH"] += f":{box.root}/bin"
+    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
     box.write("merge.sh", '#!/bin/sh\nverb=merge\ngh pr $verb "$1"\n', 0o755)
     box.claude_rules(ask=["Bash(gh pr merge *)"])
     install(box, "claude")
