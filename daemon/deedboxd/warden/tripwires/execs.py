@@ -81,8 +81,8 @@ class Execs:
                 self.unstarted = None
                 self._on_start()
 
-        # After a denial, a search of PATH tries the same program under its other folders.
-        attempt = (parent.pid, parent.born, argv, path)
+        # After a denial, a search of PATH tries the same command in its other folders. That is one deed.
+        attempt = (parent.pid, parent.born, argv, judgement.rule)
         if (last := self._last_denied) and last[0] == attempt and last[1] != called:
             scene.listener.finish(call, errno.EACCES)
             return
