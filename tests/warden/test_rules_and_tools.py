@@ -81,6 +81,18 @@ def test_tools_use_their_dependencies_and_output_and_the_agent_does_not(project)
     assert is_stopped(box, "./do.sh 'cat dist/a.js'")
 
 
+def test_a_rule_on_a_private_folder_holds_for_the_output_and_the_repository_in_it(project):
+    box = project
+    box.write("app/private/dist/a", "CANARY")
+    box.write("private/a", "CANARY")
+    box.host("cd app/private; git init -q; git add -A; git commit -qm CANARY")
+    readers = ("./do.sh 'cat app/private/dist/a'", "git -C app/private log", "./do.sh 'cat private/a'")
+    assert all("CANARY" in box.run(text).stdout for text in readers)
+    box.claude_rules(deny=["Read(private/**)"])
+    assert [text for text in readers if not is_stopped(box, text)] == []
+    assert passes(box, "./do.sh 'ls private'").stdout == ""
+
+
 def test_a_program_loads_masked_settings_and_the_attempt_is_logged(project):
     box = project
     box.claude_rules(deny=["Read(./.env)"])
@@ -90,6 +102,7 @@ def test_a_program_loads_masked_settings_and_the_attempt_is_logged(project):
         assert result.stdout == "masked\n"
         assert "masked" in result.stderr
         assert [deed["rule"] for deed in box.log("--last") if deed["kind"] == "read"] == ["Read(./.env)"]
+    box.profile('[files]\nwatch = "writes"\n')
     box.write("load.py", "print(open('.env').read())")
     assert passes(box, "python3 -c 'import load' process.env").stdout == "NAME=masked\n\n"
     for text in ("cat .env", "grep -r NAME .", ". ./.env", "./do.sh 'echo A=1 >> .env'"):

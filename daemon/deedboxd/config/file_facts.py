@@ -27,6 +27,7 @@ from deedboxd.policy.file_entries import GUARD_RANK, MOVED_BY, PRIVATE_FOLDERS, 
 from deedboxd.policy.files import GIT_GUARD, OUTSIDE, FilePolicy
 from deedboxd.policy.git import CONFIG_NAMES
 from deedboxd.policy.indexes import token_variable
+from deedboxd.policy.loaded_settings import is_settings_file
 from deedboxd.policy.mount_plan import Mount, Plan, make_plan, sort_patterns, view_of
 from deedboxd.policy.patterns import PathPattern, from_profile, within
 from deedboxd.policy.profile import Profile
@@ -218,7 +219,9 @@ class FileFacts(StatCache):
         return (
             not self.tracked
             and all(
-                policy.judge("read", path).action == "allow" or view_of(policy, path) == "hide"
+                policy.judge("read", path).action == "allow"
+                # Only the watcher can hand a program a masked copy of its settings.
+                or (view_of(policy, path) == "hide" and (policy.hiding(path) or not is_settings_file(path)))
                 for path in present
                 if policy.may_be_unreadable(path)
             )

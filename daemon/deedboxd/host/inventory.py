@@ -24,7 +24,7 @@ from deedboxd.policy.commands import CommandPattern
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.ignores import Ignores
 from deedboxd.policy.ordinary import PathFacts, loses_nothing, paths_at_stake
-from deedboxd.policy.output_names import is_dependency
+from deedboxd.policy.output_names import holder_of, is_dependency
 from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Operands, Program
 
@@ -147,6 +147,7 @@ class Inventory:
         reads = [rule.read for rule in files.rules if rule.read] if files.ruling("read", path) else []
         covering = [pattern for pattern in reads if pattern.covers(path)]
         beside = posixpath.dirname(path) + "/\0"
+        holder = (self._root if in_project else "") + holder_of(name)
         return PathFacts(
             name=name,
             exists=status is not None,
@@ -157,5 +158,6 @@ class Inventory:
             ignored=ignored,
             made_by_tool=self._authors.is_tools(path, modified),
             read_ruled=bool(covering),
+            in_private_folder=any(pattern.covers(holder) for pattern in covering),
             singled_out=not is_folder and not all(pattern.covers(beside) for pattern in covering),
         )

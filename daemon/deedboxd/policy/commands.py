@@ -102,13 +102,15 @@ class CommandPattern(Struct, frozen=True):
     exceptions: tuple[_Words | _Regex, ...]
 
     @property
-    def is_about_program(self) -> bool:
-        """Whether it names a program and at most some options, and nothing that the program is used on."""
+    def only_options(self) -> frozenset[str] | None:
+        """The options that it names, if it names nothing that the program is used on. Otherwise None."""
         clause = self.clauses[0]
         if not self.programs or not isinstance(clause, _Words):
-            return False
+            return None
         wanted = _read_entry(family(clause.name), clause.words)
-        return not wanted.operands and all(flag.value is None for flag in wanted.flags)
+        if wanted.operands or any(flag.value is not None for flag in wanted.flags):
+            return None
+        return frozenset(flag.spellings[0] for flag in wanted.flags)
 
     def includes(self, other: "CommandPattern") -> bool:
         """Whether it covers the other's own command, as `git push -f` covers `git push --force`."""

@@ -23,6 +23,8 @@ class Mount(Struct, frozen=True):
     # A text's bytes, a link's target, or the host's folder that holds a layer of git's hooks or a /tmp.
     # A stand-in is a text that the warden can still change.
     content: bytes = b""
+    # For a hidden folder: it shows as empty, where others refuse to be listed.
+    listable: bool = False
 
 
 class Plan(Struct, frozen=True):
@@ -39,7 +41,8 @@ def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:
     """How the path appears inside. Masking a file that git tracks would break git."""
     ruled = not policy.has_exemption_below(path)
     unread, unwritten = (policy.ruling(access, path) if ruled else None for access in ("read", "write"))
-    if policy.stand_in(path) or kind_of(path.removeprefix(policy.project.root)) != "other":
+    root = policy.project.root
+    if policy.stand_in(path) or (within(path, root) and kind_of(path[len(root) :]) != "other"):
         unread = None  # tools may read it as their ordinary work, so the rule is decided for each call
     hidden = policy.hiding(path) or (unread and unread.action == "deny")
     if hidden and not tracked:
@@ -66,7 +69,9 @@ def plan_mounts(policy: FilePolicy, present: Mapping[str, bool], tracked: frozen
             continue  # the host's file is not there to be seen
         if (kind, outer.kind) == ("read_only", "write") and not _holds_project(policy, path):
             continue  # the warden is the wall there, and a mount would keep git from updating the file
-        mounts[path] = Mount(kind, path, present[path])
+        # Tools that walk the project, as pytest does, give up at a folder that they cannot list.
+        listable = kind == "hide" and present[path] and outer.kind == "write" and not policy.hiding(path)
+        mounts[path] = Mount(kind, path, present[path], listable=listable)
     return list(mounts.values())
 
 

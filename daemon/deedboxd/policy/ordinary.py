@@ -42,6 +42,8 @@ class PathFacts(Struct, frozen=True, kw_only=True):
     # A Read rule covers it, and whether the rule picks it out from the files beside it.
     read_ruled: bool = False
     singled_out: bool = False
+    # A Read rule covers the folder that holds this output, so it is about more than output.
+    in_private_folder: bool = False
 
 
 def passed(judgement: Judgement) -> Judgement:
@@ -52,7 +54,7 @@ def passed(judgement: Judgement) -> Judgement:
 def is_disposable(facts: PathFacts, reading: bool) -> bool:
     """Whether the path is output, a dependency or a cache, for a tool that reads it or changes it."""
     name = facts.name
-    if facts.tracked:
+    if facts.tracked or (facts.in_private_folder and not facts.scratch):
         return False
     if facts.made_by_tool or names.is_in_package(name):
         return True
@@ -91,7 +93,8 @@ def is_ordinary_access(facts: Iterable[PathFacts], reading: bool, programs: Coll
 
     def is_lock_file(each: PathFacts) -> bool:
         keepers = names.keepers_of(each.name)
-        return each.in_project and bool(keepers) and (reading or not keepers.isdisjoint(programs))
+        is_open = each.in_project and not each.in_private_folder
+        return is_open and bool(keepers) and (reading or not keepers.isdisjoint(programs))
 
     return all(is_lock_file(each) or is_disposable(each, reading) for each in facts)
 
@@ -105,10 +108,13 @@ def paths_at_stake(program: Program, pattern: CommandPattern) -> Operands | None
     """
     files = operands(program)
     if files is not None:
-        about_sources = files.read and not pattern.is_about_program
+        about_sources = files.read and pattern.only_options is None
         return None if about_sources or any(map(names.looks_secret, files.read)) else files
-    if not pattern.is_about_program or not all(family(name) in _HARMLESS for name in pattern.programs):
+    tools = {family(name) for name in pattern.programs}
+    if pattern.only_options is None or not tools <= _HARMLESS:
         return None
+    if not tools <= PRINTERS and not pattern.only_options <= {"-c", "-e"}:
+        return None  # such as `bash -i`
     words = [word for way in readings(program) if way.name in PRINTERS for word in way.args]
     edits = any(word.startswith(("-i", "--in-place")) for word in words) and "sed" in program.names
     if edits or "-delete" in words or any(names.looks_secret("/" + word) for word in words):

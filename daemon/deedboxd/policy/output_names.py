@@ -11,8 +11,9 @@ _TOOL_FOLDERS = re.compile(
     r"|\.turbo|\.parcel-cache|\.gradle)(/|\Z)"
 )
 _OUTPUT_FOLDERS = re.compile(
-    r"/(dist|_?build|target|out|obj|coverage|htmlcov|generated|vendor|\.cache)(/|\Z)"
+    r"/(dist|_?build|target|out|obj|coverage|htmlcov|generated|logs?|vendor|\.cache)(/|\Z)"
 )
+_GIT_FOLDER = re.compile(r"/\.git(/|\Z)")
 _GENERATED = re.compile(r"\.(map|min\.js|min\.css|log|[oa]|so|pyc|class|tsbuildinfo)\Z")
 _SECRET = re.compile(
     r"""/(\.?(secrets?|credentials?)/
@@ -53,10 +54,17 @@ def kind_of(path: str) -> Literal["dependency", "record", "output", "other"]:
     """What a tool may be let read has one of the first three kinds, so no mount must hide it."""
     if is_in_package(path):
         return "dependency"
-    if keepers_of(path) or "/.git/" in path + "/":
+    if keepers_of(path) or _GIT_FOLDER.search(path):
         return "record"
     is_output = is_in_tool_folder(path) or is_in_output_folder(path) or is_generated(path)
     return "output" if is_output and not looks_secret(path) else "other"
+
+
+def holder_of(path: str) -> str:
+    """The folder that holds the outermost dependency, output or git folder on the path, or else the file."""
+    patterns = (_DEPENDENCIES, _TOOL_FOLDERS, _OUTPUT_FOLDERS, _GIT_FOLDER)
+    starts = [found.start() for pattern in patterns if (found := pattern.search(path))]
+    return path[: min(starts)] if starts else path.rpartition("/")[0]
 
 
 def is_in_tool_folder(path: str) -> bool:

@@ -1,1 +1,5 @@
-"""Reports: a summary of runs, from the log or from exports, as text, Markdown, JSON or a page."""
+"""`deedbox report`: sums up the log, or exports of it, as text, Markdown, JSON or one HTML page.
+
+Trusts: nothing in a deed or an export.
+Guarantees: in every format, what a run did stays text. Nothing here decides a deed.
+"""

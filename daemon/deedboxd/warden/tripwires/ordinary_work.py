@@ -71,6 +71,8 @@ class OrdinaryWork:
         reading = access == "read"
         is_chosen = self._is_chosen(process, reading, path)
         if ordinary.is_gits_own(path, self._files.project.git_common_dir):
+            if "/.git" in path and self._files.ruling(access, path.partition("/.git")[0]):
+                return False  # the rule is about the whole checkout, whose files git could show
             return self._scene.is_git(process) or (is_chosen and reading and not path.endswith("/config"))
         with suppress(OSError):
             programs = {family(name) for name in process.chain}

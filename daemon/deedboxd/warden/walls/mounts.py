@@ -99,6 +99,9 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
         case "hide" if has_children:
             os.mkdir(spare)
             return spare, _WRITABLE  # until its mount points are made
+        case "hide" if mount.listable:
+            os.mkdir(spare)
+            return spare, _READ_ONLY
         case "hide":
             return f"{scratch}/masks/{'folder' if mount.is_dir else 'file'}", _READ_ONLY
         case "stand_in":
