@@ -7,6 +7,8 @@ from contextlib import suppress
 from deedbox.fast import claude_shell
 from deedboxd.policy.agent_rules import Place, RuleFile
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
+from deedboxd.policy.ignores import Ignores
+from deedboxd.policy.loaded_settings import masked
 from deedboxd.policy.patterns import PatternSet
 from deedboxd.policy.roles import role_of
 from deedboxd.rules import coverage, shell
@@ -154,6 +156,18 @@ def command_entry(data):
     running = program(argv.split(" "))
     names_of(running), operands(running), role_of([running], "agent", bool)
     parse_command(file_text(os.fsencode(entry)), PLACE.home).matches(running)
+
+
+@target(4 * KIB, "a/dist/b.js\n/dist/\n!a/**\n*.o\n[a-c]?\\ \n# x", "a\n***/**/\n[z-a]")
+def gitignore(data):
+    path, text = map(os_text, halves(data))
+    ignores = Ignores({"": text, "a/": text})
+    assert not ignores.covers(path, True) or ignores.covers(path + "/below", False)
+
+
+@target(128 * KIB, 'A=1\nexport B="x\ny" # c', "[user]\n\tname = a\n//r/:_authToken=b")
+def loaded_settings(data):
+    masked("/p/.env", data), masked("/p/.npmrc", data)
 
 
 @target(4 * KIB, "**/a*b?[!c-e]/**/\\*.x\nq/aabbf/r/*.x", "*a*/b\n" + "a" * 200, "**/a/**/b\n" + "a/" * 100)
