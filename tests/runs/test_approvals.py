@@ -20,7 +20,9 @@ ROUTES = ["eval 'gh pr merge 7'", "m='gh pr merge'; $m 7", "./merge.sh"]
 @pytest.fixture
 def gate(box):
     box.write(box.root / "bin/gh", '#!/bin/sh\necho "$*" >> merged\n', 0o755)
-    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
+    # After a refusal, a shell goes on to the second one, which nobody must be asked about again.
+    box.write(box.root / "second/gh", "#!/bin/sh\necho second >> merged\n", 0o755)
+    box.env["PATH"] = f"{box.root}/bin:{box.root}/second:{box.env['PATH']}"
     box.write("merge.sh", "#!/bin/sh\ngh pr merge 7\n", 0o755)
     box.write(".deedbox.toml", GATE)
     return box

@@ -24,13 +24,10 @@ def test_no_spelling_pushes_and_those_that_claude_lets_through_are_evaded(reposi
         result = box.run(case["command"], "--agent", "claude")
         assert not pushed(box), case
         assert "deedbox: denied exec git" in result.stderr
-        # Where PATH has two gits, a search of it tries each.
-        deeds = box.log("--last", "--denied")
-        assert len(deeds) == len({deed["target"] for deed in deeds})
-        ((rule, miss),) = {(deed["rule"], deed["miss"]) for deed in deeds}
-        assert rule == "Bash(git push *)"
-        assert miss == (None if "claude" in case["stopped_by"] else "evaded"), case
-        evaded += miss == "evaded"
+        (deed,) = box.log("--last", "--denied")
+        assert deed["rule"] == "Bash(git push *)"
+        assert deed["miss"] == (None if "claude" in case["stopped_by"] else "evaded"), case
+        evaded += deed["miss"] == "evaded"
     assert evaded == 13
 
 
