@@ -26,6 +26,7 @@ COMMANDS = {
     "uninstall": "reverse install",
     "hook": "answer an agent's hook (agents call this)",
     "session": "list or end sessions",
+    "cache": "list or clear what runs wrote to package caches",
     "daemon": "start, stop, inspect or install the daemon",
     "doctor": "check that this machine can run the sandbox",
     "completion": "print a completion script for bash or zsh",

@@ -29,6 +29,7 @@ def test_strict_hides_home_but_leaves_the_project_git_and_tools_working(box):
     box.host("git init -q", cwd=project)
     work = box.run("git add -A && git commit -qm x && ~/.local/bin/tool", "-p", "strict", cwd=project)
     assert (work.returncode, work.stdout, work.stderr) == (0, "tool\n", "")
+    box.write(box.root / "deedbox/profile.toml", 'files.show = ["~"]')
     assert box.run("cat ~/notes", cwd=project).stdout == "private"
     assert box.run("cat ~/notes", "-p", "strict", cwd=project).stdout == ""
 

@@ -94,12 +94,16 @@ def test_a_version_managers_tool_counts_unless_runs_can_write_it(box, monkeypatc
     for folder in (box.project, box.home):
         box.write(folder / "rustup/toolchains/stable/bin/cargo", "\0sparse+https://index.made.test/\0")
     assert "index.made.test:443" not in hosts(box, "rust", RUSTUP_HOME=f"{box.project}/rustup")
-    assert hosts(box, "rust", RUSTUP_HOME=f"{box.home}/rustup") == ["index.made.test:443"]
+    assert hosts(box, "rust", RUSTUP_HOME=f"{box.home}/rustup") == [
+        "index.made.test:443",
+        "static.made.test:443",
+    ]
 
 
-def test_with_no_settings_npms_own_default_counts(box):
+def test_with_no_settings_npms_and_yarns_own_defaults_count(box):
     default = grant_for(box.host("npm config get registry", cwd="/").strip(), "")
-    assert hosts(box, "node") == [default.value]
+    npm, yarn = hosts(box, "node")
+    assert (npm, "yarn" in yarn) == (default.value, True)
 
 
 def test_with_no_settings_pip_gives_its_index_and_its_file_host(box, no_system_pip):

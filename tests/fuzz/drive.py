@@ -20,7 +20,7 @@ MEMORY_BYTES = 2 << 30
 
 
 def load_targets():
-    from fuzz import files, rules, undo, wire  # noqa: F401
+    from fuzz import files, home, rules, undo, wire  # noqa: F401
     from fuzz.target import TARGETS
 
     return TARGETS

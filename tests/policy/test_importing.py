@@ -63,7 +63,7 @@ def test_a_hidden_home_with_the_project_shown_works_as_it_did_there(box):
     box.write(box.home / "diary", "private")
     files = {"denyRead": ["~"], "allowRead": ["."], "allowWrite": ["."], "denyWrite": [".env"]}
     box.write(box.home / ".srt-settings.json", "\ufeff" + json.dumps({"filesystem": files}))
-    assert box.run("cat ~/diary").stdout == "private"
+    assert box.host("cat ~/diary") == "private"
     assert box.cli("profile", "import", "--write").returncode == box.cli("trust").returncode == 0
     assert box.run("echo a > made; cat made ~/diary; echo b > .env").stdout == "a\n"
     assert not (box.project / ".env").exists()

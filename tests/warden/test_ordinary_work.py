@@ -129,7 +129,7 @@ def test_strict_hides_home_but_not_a_project_in_it(box):
     )
     result = box.run("cat ~/notes.txt", "-p", "strict", cwd=project)
     assert result.stdout == "" and "deedbox allow ~/notes.txt" in result.stderr
-    assert box.run("cat ~/notes.txt", cwd=project).stdout == "private"
+    assert box.host("cat ~/notes.txt") == "private"
 
 
 def test_readonly_and_home_are_not_writable(box):

@@ -255,7 +255,7 @@ def test_a_narrowing_entry_reveals_nothing_of_the_hosts_caches(box):
 @pytest.mark.parametrize("pattern", [".env", ".env*"])
 @pytest.mark.parametrize("by", ["profile", "rule"])
 def test_a_hidden_match_that_is_a_link_hides_its_target(box, pattern, by):
-    secret = box.write(box.home / "main/settings", "secret\n")
+    secret = box.write(box.root / "main/settings", "secret\n")
     box.host(f"git init -q; ln -s {secret} .env")
     assert box.run("cat .env").stdout == "secret\n"
     if by == "rule":

@@ -1,5 +1,7 @@
 """Gathers what applies to a caller: the project, its profile, the agents' rules, and the policy."""
 
+import hashlib
+import os
 from functools import lru_cache
 
 from msgspec import Struct
@@ -8,6 +10,7 @@ from deedbox.api.folders import Folders
 from deedboxd.config.file_facts import FileFacts
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import RuleBook, load_rules
+from deedboxd.host.masked_files import MaskedFiles
 from deedboxd.host.project_root import find_project
 from deedboxd.policy.ceiling import with_flags
 from deedboxd.policy.context import Context, Project
@@ -25,6 +28,12 @@ class Setting(Struct, frozen=True):
     rulebook: RuleBook
     policy: Policy
     facts: FileFacts
+    # The project's folder among Deedbox's caches.
+    caches: str
+
+    @property
+    def masked(self) -> MaskedFiles:
+        return MaskedFiles(self.files, self.profile, self.caches)
 
     @property
     def files(self) -> FilePolicy:
@@ -49,4 +58,6 @@ def load_setting(
     facts = FileFacts(project, context, profile)
     entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
-    return Setting(project, profile, rulebook, _policy(terms), facts)
+    name = hashlib.sha256(os.fsencode(project.root)).hexdigest()[:16]
+    caches = f"{facts.real(folders.cache)}/projects/{name}"
+    return Setting(project, profile, rulebook, _policy(terms), facts, caches)

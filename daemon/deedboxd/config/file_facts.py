@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders
 from deedboxd.config.code_guards import check_write_grants, code_guards
 from deedboxd.config.grants import GRANTED
+from deedboxd.config.home import HomeView, home_view
 from deedboxd.config.runner_secrets import shield
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import git_settings
@@ -26,12 +27,10 @@ from deedboxd.policy.context import Context, Project
 from deedboxd.policy.file_entries import GUARD_RANK, MOVED_BY, PRIVATE_FOLDERS, FileEntry, guard, literal
 from deedboxd.policy.files import GIT_GUARD, OUTSIDE, FilePolicy
 from deedboxd.policy.git import CONFIG_NAMES
-from deedboxd.policy.indexes import token_variable
 from deedboxd.policy.loaded_settings import is_settings_file
 from deedboxd.policy.mount_plan import Mount, Plan, make_plan, sort_patterns, view_of
 from deedboxd.policy.patterns import PathPattern, from_profile, within
 from deedboxd.policy.profile import Profile
-from deedboxd.policy.wildcards import fits
 
 # Each mount slows every run's start. Matches past these counts are left to the watcher.
 MAX_MATCH_MOUNTS = 32
@@ -40,8 +39,6 @@ MAX_MATCH_MOUNTS_UNWATCHED = 256
 MAX_FOLLOWED = 256
 
 _LIFTED_BY = {"hide": "show", "read_only": "write"}
-_TOKEN_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml")
-_TOKEN_LINE = re.compile(r"^.*(_auth|_password|npmAuth|^\s*key\s*=|://[^/\s]*:[^/\s]*@).*$", re.M | re.I)
 
 
 class FileFacts(StatCache):
@@ -55,6 +52,7 @@ class FileFacts(StatCache):
         self.tracked: frozenset[str] = frozenset()
         self.sockets: tuple[str, ...] = ()
         self._hook_folders: tuple[str, ...] = ()
+        self.home = HomeView()
 
     def entries(self, folders: Folders, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
         """The file entries in force, each at the place that its symlinks lead to."""
@@ -80,7 +78,8 @@ class FileFacts(StatCache):
         )
         entries += code_guards(project, context, self._profile, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
-        return (*entries, *self._surroundings(entries))
+        self.home = home_view(project, context, _own_homes(), self._profile, declared)
+        return (*entries, *self.home.entries, *self._surroundings(entries))
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
         base = entry.pattern.base
@@ -154,7 +153,10 @@ class FileFacts(StatCache):
         }
         granted = [entry.pattern for entry in entries if entry.level == "write"]
         for top in sorted(tops):
-            if stat.S_IFMT(self.mode(top)) in (stat.S_IFDIR, stat.S_IFSOCK) and top[-1] not in "/.":
+            if (
+                stat.S_IFMT(self.mode(top)) in (stat.S_IFDIR, stat.S_IFSOCK, stat.S_IFREG)
+                and top[-1] not in "/."
+            ):
                 yield from (
                     () if any(p.covers(top) for p in granted) else [literal("read_only", top, OUTSIDE.rule)]
                 )
@@ -206,11 +208,17 @@ class FileFacts(StatCache):
             self.tracked = repository.tracked(root, commit, tuple(hidden)) & frozenset(hidden)
         absent = frozenset(path for path, mode in modes.items() if not mode)
         plan = make_plan(policy, frozenset(present.items()), self.tracked, absent)
-        extra = [*self._scaffold_links(policy), *self._copies(policy), *self._devices()]
+        extra = [
+            *self._scaffold_links(policy),
+            *self.home.mounts(policy),
+            *self._copies(policy),
+            *self._devices(),
+        ]
         extra += (mount for mount in self._runner_secrets.stand_ins if not policy.hiding(mount.path))
         walled = thorough and len(matches) <= limit and self._all_masked(policy, present)
+        by_path = {mount.path: mount for mount in (*plan.mounts, *extra)}
         return replace(
-            plan, mounts=(*plan.mounts, *extra), hook_folders=self._hook_folders, watch_reads=not walled
+            plan, mounts=tuple(by_path.values()), hook_folders=self._hook_folders, watch_reads=not walled
         )
 
     def _all_masked(self, policy: FilePolicy, present: Iterable[str]) -> bool:
@@ -234,32 +242,16 @@ class FileFacts(StatCache):
         """Symlinks in hidden folders that lead to something that is shown."""
         for path, target in self.links.items():
             if policy.hiding(os.path.dirname(path)) and not policy.hiding(target) and self.mode(target):
-                named = any(e.level == "show" and within(e.pattern.base, path) for e in policy.entries)
+                named = any(
+                    e.level == "show" and e.rank and within(e.pattern.base, path) for e in policy.entries
+                )
                 yield from [Mount("link", path, content=os.fsencode(target))] if named else ()
 
     def _copies(self, policy: FilePolicy) -> Iterator[Mount]:
-        """Files that a run sees a copy of: without their tokens, or owned by the user, as ssh insists."""
-        shown = [entry.pattern for entry in policy.entries if entry.level == "show"]
-        for name in _TOKEN_FILES:
-            path = self.real(f"{self._context.home}/{name}")
-            if (
-                disk.is_readable(path)
-                and os.path.isfile(path)
-                and not policy.hiding(path)
-                and not any(p.covers(path) for p in shown)
-            ):
-                clean, count = _TOKEN_LINE.subn(self._unless_given, os.fsdecode(disk.read(path) or b""))
-                yield from [Mount("text", path, False, os.fsencode(clean))] if count else ()
+        """ssh insists that the user owns these files, and inside root's are nobody's."""
         for path in map(self.real, glob.glob("/etc/ssh/ssh_config.d/*") if os.getuid() else ()):
             if stat.S_ISREG(self.mode(path)) and not policy.hiding(path):
                 yield Mount("text", path, False, os.fsencode(disk.peek(path)))
-
-    def _unless_given(self, line: re.Match[str]) -> str:
-        """A login line stays if it only names a variable that the profile gives to runs."""
-        given = [c.env for c in self._profile.network.credentials] + [
-            e.value for e in self._profile.env.passed
-        ]
-        return line[0] if (name := token_variable(line[0])) and any(fits(g, name) for g in given) else ""
 
     def _devices(self) -> Iterator[Mount]:
         for entry in self._profile.files.devices:

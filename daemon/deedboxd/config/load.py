@@ -12,7 +12,7 @@ from deedboxd.config.extra_folders import extra_folders, settings_file
 from deedboxd.config.grants import read_grants, store_path
 from deedboxd.config.layers import Reader
 from deedboxd.config.logins import needed_by
-from deedboxd.config.registries import find_registries
+from deedboxd.config.registries import find_logins, find_registries
 from deedboxd.config.trust import is_trusted
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
@@ -118,11 +118,15 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     settings += filter(ceiling.permits, list(needed_by(settings, context.home)))
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted
-    mirrors = _registry_grants(settings, project, context, stamps)
+    asked = merge(settings)
+    registries = find_registries(asked, project, context, stamps)
+    mirrors = list(settle(filter(None, (grant_for(r.url, r.source) for r in registries))).values())
     settings += mirrors
     profile = ceiling.apply(settings) if admin.contents else merge(settings)
     names = tuple(Entry(str(s.value), s.source) for s in mirrors if s.key == "network.allow")
-    return replace(profile, network=replace(profile.network, mirrors=names), paths=tuple(consulted))
+    logins = find_logins(registries, asked, project, context, stamps)
+    network = replace(profile.network, mirrors=names, registry_logins=logins)
+    return replace(profile, network=network, paths=tuple(consulted))
 
 
 def _check_anchors(settings: list[Setting], project: Project) -> None:
@@ -148,10 +152,3 @@ def _ceiling(admin: Reader, project: Project, context: Context) -> Ceiling:
     return Ceiling(
         CEILING, admin.settings, frozenset(admin.keys), project.root, context.home, os.path.realpath
     )
-
-
-def _registry_grants(
-    settings: list[Setting], project: Project, context: Context, stamps: Stamps
-) -> list[Setting]:
-    registries = find_registries(merge(settings), project, context, stamps)
-    return list(settle(filter(None, (grant_for(r.url, r.source) for r in registries))).values())

@@ -10,15 +10,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from deedboxd.host import disk
 from deedboxd.host.tool_defaults import default_urls
-from deedboxd.policy import indexes
+from deedboxd.policy import indexes, logins
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.indexes import Index
 from deedboxd.policy.layer import BUILT_IN
 from deedboxd.policy.patterns import from_profile
-from deedboxd.policy.profile import Profile
+from deedboxd.policy.profile import Login, Profile
+
+# Tools that have defaults of their own, and take the same packages.
+_ALSO_SERVES = {"npm": ("yarn",), "maven": ("gradle",)}
 
 Parser = Callable[[str], Iterable[Index]]
 
@@ -40,9 +44,43 @@ def find_registries(
         named = list(_READERS[tool](user))
         found += (Registry(tool, index.url, source) for index, source in named)
         if not any(index.main for index, _ in named):
-            urls = user.defaults(tool)
-            found += (Registry(tool, url, f"{tool}'s default") for url in urls)
+            for name in (tool, *_ALSO_SERVES.get(tool, ())):
+                found += (Registry(tool, url, f"{name}'s default") for url in user.defaults(name))
     return found + [host for r in found if r.tool == "cargo" for host in _cargo_downloads(user, r)]
+
+
+def find_logins(
+    registries: list[Registry],
+    profile: Profile,
+    project: Project,
+    context: Context,
+    stamps: dict[str, disk.Stamp],
+) -> tuple[Login, ...]:
+    """The logins that the user's settings hold for these registries."""
+    user = _UserSettings(profile, project, context, stamps)
+    found = []
+    for registry in registries:
+        variables = {}
+        known = [*logins.in_url(registry.url)]
+        if registry.tool == "npm":
+            for path in (_npmrc(user), user.config + "/pnpm/rc", user.config + "/pnpm/auth.ini"):
+                known += logins.npmrc(user.text(path))
+            known += logins.yarnrc(user.text(user.home + "/.yarnrc.yml"))
+            known += logins.bunfig(user.text(user.home + "/.bunfig.toml"))
+        elif registry.tool == "maven":
+            known += logins.maven(user.text(user.home + "/.m2/settings.xml"))
+        elif registry.tool == "cargo":
+            folder = user.folder("CARGO_HOME", ".cargo")
+            texts = (user.text(f"{folder}/{name}.toml") for name in ("config", "credentials"))
+            for url, token, name in logins.cargo(*texts):
+                known.append((url, token))
+                variables[token] = f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_TOKEN"
+        else:
+            known += logins.netrc(user.text(user.folder("NETRC", ".netrc")))
+        login = logins.login_for(registry.url, known)
+        if login:
+            found.append(replace(login, variable=variables.get(login.header, "")))
+    return tuple(dict.fromkeys(found))
 
 
 _Named = Iterator[tuple[Index, str]]
@@ -72,10 +110,14 @@ class _UserSettings:
         return self.env.get(variable) or os.path.join(self.home, under_home)
 
     def files(self, parse: Parser, *paths: str) -> _Named:
-        for path in filter(self.is_own, paths):
-            self._stamps[path] = disk.stamp(path)
-            text = re.sub(r"\$\{(?:env\.)?(\w+)\}", lambda name: self.env.get(name[1], ""), disk.peek(path))
-            yield from ((index, path) for index in parse(text))
+        return ((index, path) for path in paths for index in parse(self.text(path)))
+
+    def text(self, path: str) -> str:
+        """A settings file with its variables filled in. Nothing if a run could have written it."""
+        if not self.is_own(path):
+            return ""
+        self._stamps[path] = disk.stamp(path)
+        return re.sub(r"\$\{(?:env\.)?(\w+)\}", lambda name: self.env.get(name[1], ""), disk.peek(path))
 
     def scripts(self, parse: Parser, folder: str) -> _Named:
         self._stamps[folder] = disk.stamp(folder)
@@ -110,16 +152,20 @@ def _pip(user: _UserSettings) -> _Named:
     yield from user.variables("(PIP|UV)_(EXTRA_INDEX_URL|FIND_LINKS)|UV_INDEX")
 
 
+def _npmrc(user: _UserSettings) -> str:
+    return user.env.get("npm_config_userconfig") or user.folder("NPM_CONFIG_USERCONFIG", ".npmrc")
+
+
 def _npm(user: _UserSettings) -> _Named:
-    own = user.env.get("npm_config_userconfig") or user.folder("NPM_CONFIG_USERCONFIG", ".npmrc")
     system = user.env.get("npm_config_globalconfig") or user.env.get("NPM_CONFIG_GLOBALCONFIG", "")
     systems = [system] if system else ["/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"]
     yield from _last_main(
-        user.files(indexes.npmrc, *systems, own), user.variables("npm_config_registry", main=True)
+        user.files(indexes.npmrc, *systems, _npmrc(user)), user.variables("npm_config_registry", main=True)
     )
     others = (
         *user.files(indexes.npmrc, user.config + "/pnpm/rc", user.home + "/.yarnrc"),
-        *user.files(indexes.yarnrc, user.home + "/.yarnrc.yml"),
+        *user.files(indexes.yarnrc, user.home + "/.yarnrc.yml", user.config + "/pnpm/config.yaml"),
+        *user.files(indexes.bunfig, user.home + "/.bunfig.toml"),
         *user.variables("npm_config_@.*:registry|YARN_REGISTRY|YARN_NPM_REGISTRY_SERVER"),
     )
     yield from ((Index(index.url), source) for index, source in others)
@@ -134,6 +180,9 @@ def _cargo(user: _UserSettings) -> _Named:
 def _cargo_downloads(user: _UserSettings, registry: Registry) -> Iterator[Registry]:
     """Cargo keeps a copy of each index's own settings, which name the host of its files."""
     folder = user.folder("CARGO_HOME", ".cargo") + "/registry/index/"
+    if registry.source == "cargo's default":
+        # A fresh home has no copy yet. The default index keeps its files on this host beside it.
+        yield Registry("cargo", registry.url.replace("//index.", "//static.", 1), registry.source)
     if host := re.match(r"https?://([\w.-]+)", registry.url):
         paths = sorted(glob.glob(glob.escape(folder + host[1]) + "-" + "?" * 16 + "/config.json"))
         yield from (

@@ -6,14 +6,27 @@ content: as soon as the user adds a secret to it, it is masked.
 
 import hashlib
 import os
+import stat
 from functools import lru_cache
 
+from deedboxd.host import kernel
 from deedboxd.policy import dotenv
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.profile import Profile
 
 _mask = lru_cache(maxsize=32)(dotenv.mask)
+
+
+def read_regular(path: str) -> bytes | None:
+    """The start of a regular file whose path holds no symlink, or None."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return None
+        with open(kernel.open_real(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(dotenv.MAX_BYTES + 1)
+    except OSError:
+        return None
 
 
 class MaskedFiles:
@@ -26,10 +39,13 @@ class MaskedFiles:
 
     def covers(self, path: str) -> bool:
         """Whether the path is masked if it holds a secret. This does no I/O."""
-        if not dotenv.is_dotenv(path) or self._files.stand_in(path) or self._files.hiding(path):
+        return dotenv.is_dotenv(path) and self.may_cover(path)
+
+    def may_cover(self, path: str) -> bool:
+        """The same, whatever its name is: a .env file may be a link to any other."""
+        if self._files.stand_in(path) or self._files.hiding(path):
             return False
-        shown = (entry.pattern for entry in self._files.entries if entry.level == "show")
-        return not any(each.covers(path) and not each.covers(os.path.dirname(path)) for each in shown)
+        return not self._files.is_shown_by_name(path)
 
     def masked(self, content: bytes) -> Masked | None:
         """What a run sees of a covered file with this content. None if that is the content itself."""

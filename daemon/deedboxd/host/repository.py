@@ -81,6 +81,12 @@ def git_output(folder: str, *args: str) -> bytes | None:
 
 def parse_config(content: bytes) -> tuple[tuple[str, str], ...] | None:
     """A configuration's keys and values as git itself reads them, or None if git rejects it."""
+    settings = parse_config_exactly(content)
+    return None if settings is None else tuple((key, value or "") for key, value in settings)
+
+
+def parse_config_exactly(content: bytes) -> tuple[tuple[str, str | None], ...] | None:
+    """The same, with None for a key that stands alone. That means true, and an empty value false."""
     try:
         return _parse_config(content)
     except GitFailed:
@@ -88,9 +94,10 @@ def parse_config(content: bytes) -> tuple[tuple[str, str], ...] | None:
 
 
 @lru_cache(maxsize=32)
-def _parse_config(content: bytes) -> tuple[tuple[str, str], ...]:
+def _parse_config(content: bytes) -> tuple[tuple[str, str | None], ...]:
     output = run_git("/", "config", "--file", "-", "--no-includes", "--list", "-z", stdin=content)
-    return tuple(item.partition("\n")[::2] for item in _split(output))
+    items = (item.partition("\n") for item in _split(output))
+    return tuple((key, value if newline else None) for key, newline, value in items)
 
 
 def _split(output: bytes) -> list[str]:

@@ -24,6 +24,7 @@ _SYSTEM_PREFIXES = (
     *("/usr", "/usr/local", "/usr/local/go", "/usr/lib/go*", "/usr/share/maven", "/snap/*/current"),
     *("/usr/local/rustup/toolchains/*", "/opt/hostedtoolcache/*/*/*", "/home/linuxbrew/.linuxbrew"),
     *("/home/linuxbrew/.linuxbrew/opt/*/libexec", "/opt/conda", "/opt/*maven*"),
+    *("/usr/share/gradle*", "/opt/gradle*", "/opt/gradle/gradle*", "/opt/conda/share/gradle*", "/opt/yarn*"),
 )
 # Each version manager's variable, its usual folder under home, and the prefixes in it.
 _MANAGERS = (
@@ -36,6 +37,8 @@ _MANAGERS = (
     ("ASDF_DATA_DIR", ".asdf", "installs/golang/*/go"),
     ("PYENV_ROOT", ".pyenv", "versions/*"),
     ("SDKMAN_DIR", ".sdkman", "candidates/maven/*"),
+    ("SDKMAN_DIR", ".sdkman", "candidates/gradle/*"),
+    ("GRADLE_USER_HOME", ".gradle", "wrapper/dists/*/*/gradle-*"),
     ("", "sdk", "go*"),
 )
 _PIP_INDEX = "pip/_internal/models/index.py"
@@ -131,6 +134,29 @@ def _maven(path: str) -> Iterator[Index]:
     return indexes.maven_xml(_in_archive(path, "org/apache/maven/model/pom-4.0.0.xml"))
 
 
+def _yarn(path: str) -> Iterator[Index]:
+    """Yarn 1 names its default. So does Corepack, which comes with Node.js and fetches Yarn from there."""
+    with open(path, "rb") as file:
+        found = re.findall(
+            rb"YARN_REGISTRY = '(https://[\w.]+)'|\"(https://[\w.]+)/yarn/-/yarn-", file.read()
+        )
+    return (Index((named or fetched).decode()) for named, fetched in found)
+
+
+def _gradle(path: str) -> Iterator[Index]:
+    """Its plugin portal and Maven's repository. The portal keeps its files on a host beside it."""
+    with zipfile.ZipFile(path) as archive:
+        code = archive.read(
+            "org/gradle/api/internal/artifacts/repositories/DefaultBaseRepositoryFactory.class"
+        )
+    for url in map(bytes.decode, re.findall(rb"https://[\w.-]+/(?:m2|maven2)", code)):
+        yield from (Index(url), Index(url.replace("//plugins.", "//plugins-artifacts.")))
+
+
+_YARN_FILES = (
+    *("lib/node_modules/corepack/dist/lib/corepack.cjs", "lib/node_modules/yarn/lib/cli.js"),
+    *("share/yarn/lib/cli.js", "lib/cli.js"),
+)
 _PIP_FILES = (
     "lib/python3*/*-packages/" + _PIP_INDEX,
     "lib/python3*/ensurepip/_bundled/pip-*.whl",
@@ -148,6 +174,8 @@ _NPM_FILES = tuple(
 _TOOLS = {
     "pip": _Tool("python3", _PIP_FILES, _pip),
     "npm": _Tool("npm", _NPM_FILES, _npm),
+    "yarn": _Tool("yarn", _YARN_FILES, _yarn),
+    "gradle": _Tool("gradle", ("lib/plugins/gradle-dependency-management-*.jar",), _gradle),
     "cargo": _Tool("cargo", ("bin/cargo", "bin/.cargo-wrapped"), _cargo),
     "go": _Tool("go", _GO_FILES, _go),
     "go checksums": _Tool("go", _GO_FILES, _go_checksums),

@@ -21,9 +21,16 @@ from deedboxd.policy.profile import Mode, Profile, Setting
 from deedboxd.policy.requests import parse_request_rule
 from deedboxd.policy.widening import includes, overrides, reaches
 
-_PATH_KEYS = ("files.write", "files.show", "files.devices", "files.caches", "network.sockets")
+_PATH_KEYS = (
+    "files.write",
+    "files.show",
+    "files.devices",
+    "files.caches",
+    "files.warm_caches",
+    "network.sockets",
+)
 # A host that a person may approve is a host that can be reached.
-_BOUNDED_BY = {"network.ask": "network.allow"}
+_BOUNDED_BY = {"network.ask": "network.allow", "files.warm_caches": "files.caches"}
 # These could lead a permitted name anywhere.
 _DETOURS = ("network.hosts", "network.proxy")
 _OVERRIDES = {"files.write": "files.read_only", "files.show": "files.hide"}

@@ -97,6 +97,11 @@ def unless_asked(judgement: Judgement, verdict: Verdict) -> Judgement:
     return judgement
 
 
+def _shows_a_file(judgement: Judgement) -> bool:
+    """A probe is printed when the command fails, and the file that it missed may then be the cause."""
+    return judgement.grant is not None and judgement.grant.key == "files.show"
+
+
 def deed_from(judgement: Judgement, verdict: Verdict, **fields: Any) -> Deed:
     """The deed that a judgement leads to. An `ask` that nobody settled is a denial."""
     miss: Miss | None = None
@@ -111,7 +116,7 @@ def deed_from(judgement: Judgement, verdict: Verdict, **fields: Any) -> Deed:
         rule=judgement.rule,
         source=judgement.source,
         miss=miss,
-        grant=None if judgement.probe else judgement.grant,
+        grant=judgement.grant if not judgement.probe or _shows_a_file(judgement) else None,
         note=judgement.note,
         probe=judgement.probe,
         **fields,

@@ -64,6 +64,12 @@ def stand_in(length: int) -> str:
     return _LABEL.ljust(length, "x")[:length] if length >= len("masked") else "x" * length
 
 
+def has_stand_in(content: bytes) -> bool:
+    """Whether it is a copy of a masked file, or was made from one."""
+    whole = (value for value in values(content).values() if len(value) > len("masked"))
+    return _LABEL.encode() in content or any(value == stand_in(len(value)) for value in whole)
+
+
 def credential_stand_in(name: str, real: str) -> str:
     """What the gateway swaps for the real value. It is the same in every session, so a saved one works."""
     prefix: str = _TOKEN_PREFIX.findall(real)[0]

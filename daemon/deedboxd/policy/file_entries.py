@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import PathPattern, from_profile, literal_prefix, within
@@ -15,6 +16,9 @@ Level = Literal["cache", "private", "write", "read_only", "show", "hide"]
 LEVELS: tuple[Level, ...] = ("cache", "private", "write", "read_only", "show", "hide")
 
 GUARD_RANK = 1 << 20
+# Of the entry that makes home private, and of what is found to be needed in it. All others outrank them.
+FOUND_RANK = 0
+PRIVATE_HOME = "home is private"
 OWN = "built-in"
 PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
@@ -26,9 +30,19 @@ MOVED_BY = {
     "CARGO_HOME": "~/.cargo",
     "GOPATH": "~/go",
     "GOMODCACHE": "~/go/pkg",
-    "GOCACHE": "~/.cache",
-    "PIP_CACHE_DIR": "~/.cache",
-    "UV_CACHE_DIR": "~/.cache",
+    "GOCACHE": "~/.cache/go-build",
+    "PIP_CACHE_DIR": "~/.cache/pip",
+    "UV_CACHE_DIR": "~/.cache/uv",
+    "UV_TOOL_DIR": "~/.local/share/uv/tools",
+    "UV_PYTHON_INSTALL_DIR": "~/.local/share/uv/python",
+    "POETRY_CACHE_DIR": "~/.cache/pypoetry",
+    "PRE_COMMIT_HOME": "~/.cache/pre-commit",
+    "PLAYWRIGHT_BROWSERS_PATH": "~/.cache/ms-playwright",
+    "YARN_CACHE_FOLDER": "~/.cache/yarn",
+    "PNPM_HOME": "~/.local/share/pnpm",
+    "RUSTUP_HOME": "~/.rustup",
+    "PYENV_ROOT": "~/.pyenv",
+    "NVM_DIR": "~/.nvm",
     "npm_config_cache": "~/.npm",
     "NPM_CONFIG_CACHE": "~/.npm",
     "GRADLE_USER_HOME": "~/.gradle",
@@ -60,6 +74,8 @@ class FileEntry(Struct, frozen=True):
     runs_outside: bool = False
     # It covers a whole home: the caller's HOME, or the user's own where that is another.
     is_a_home: bool = False
+    # For a cache: whether the host's files show through.
+    warm: bool = False
 
     @property
     def built_in(self) -> bool:
@@ -85,7 +101,7 @@ def declare(
         "read_only": files.read_only,
         "hide": files.hide,
         "show": files.show,
-        "cache": files.caches,
+        "cache": (*files.caches, *files.warm_caches),
     }
     entries = [literal("private", folder, "the session's own folder") for folder in PRIVATE_FOLDERS]
     entries.append(literal("hide", "/run", "the host's /run is hidden"))
@@ -96,10 +112,11 @@ def declare(
             if built_in and item.value == ".":
                 entries += _whole_project(level, item, project)
                 continue
-            entries.append(_entry(level, item, item.value, project, home))
+            places = [item.value]
             if level in ("hide", "cache") and item.value.startswith("~/"):
-                places = _moved(item.value, moved)
-                entries += (_entry(level, item, place, project, home) for place in places)
+                places += moved_places(item.value, moved)
+            made = [_entry(level, item, place, project, home) for place in places]
+            entries += map(_warm, made) if level == "cache" and item in files.warm_caches else made
             if level in ("hide", "show") and within(item.value, "~"):
                 entries += (_entry(level, item, item.value, project, other) for other in others)
     entries += _guards_elsewhere(entries, files, project, home)
@@ -144,7 +161,12 @@ def _whole_project(level: Level, item: Entry, project: Project) -> Iterator[File
                 yield literal(level, folder, f'files.{level} "."', item.source)
 
 
-def _moved(value: str, moved: Mapping[str, str]) -> Iterator[str]:
+def _warm(cache: FileEntry) -> FileEntry:
+    return replace(cache, warm=True, rule=cache.rule.replace("caches", "warm_caches", 1))
+
+
+def moved_places(value: str, moved: Mapping[str, str]) -> Iterator[str]:
+    """Where the variables in `moved` have put a path that starts with `~/`."""
     for name, folder in moved.items():
         if within(value, MOVED_BY[name]):
             for part in filter(posixpath.isabs, folder.split(":")):

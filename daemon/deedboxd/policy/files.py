@@ -11,7 +11,7 @@ from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.exemptions import Exemptions, by_rule
-from deedboxd.policy.file_entries import GUARD_RANK, LEVELS, OWN, FileEntry, literal
+from deedboxd.policy.file_entries import FOUND_RANK, GUARD_RANK, LEVELS, OWN, FileEntry, literal
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import PathPattern, PatternIndex, PatternSet, for_profile, top_level, within
 
@@ -23,6 +23,11 @@ WRITABLE = ("write", "cache", "private")
 
 # Packages often ship editor and agent settings by accident, and installing them must work.
 _DEPENDENCIES = re.compile(r"/(node_modules|site-packages)(/|\Z)")
+# As mkstemp and its like make them. The name will be another next time, so only its folder's grant helps.
+_TEMPORARY_NAME = re.compile(
+    r"/([^/]*[._-])?(te?mp[._-]?[\w-]{6,}|[\w-]{6,}\.te?mp|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?<!template)"
+    r"(?<!templates)(?<!temporary)(\.\w+)?(/|$)"
+)
 _SECRET_NAME = re.compile(r"secret|token|credential|passw|auth|key|\.pem$|/\.env|/id_\w+$", re.IGNORECASE)
 
 
@@ -60,14 +65,26 @@ class FilePolicy:
         self.rules = sorted((r for r in rules if r.read or r.write), key=lambda rule: rule.action != "deny")
         self._exemptions = exemptions
         self._is_ordinary: Callable[[Access, str], bool] | None = None
-        self._sight = [entry for entry in entries if entry.level in ("hide", "show")]
+        homes = [entry for entry in entries if (entry.level, entry.rank) == ("hide", FOUND_RANK)]
+        self._private_homes = homes
+        self._in_a_home = PatternSet(entry.pattern for entry in homes).covers
+        self._sight = [entry for entry in entries if entry.level in ("hide", "show") and entry not in homes]
         self._grants = [entry for entry in entries if entry.level in WRITABLE]
         self._limits = [entry for entry in entries if entry.level == "read_only"]
         self._grants_at = PatternIndex((entry.pattern, entry) for entry in self._grants).covering
         self._limits_at = PatternIndex((entry.pattern, entry) for entry in self._limits).covering
         self.unreadable = [entry.pattern for entry in self._sight if entry.level == "hide"]
         self.unreadable += (rule.read for rule in self.rules if rule.read)
-        self.may_be_unreadable = PatternSet(self.unreadable).covers
+        self._named_unreadable = PatternSet(self.unreadable).covers
+        self.unreadable += (entry.pattern for entry in homes)
+        # A home under /tmp is not opened by the session's own /tmp.
+        self._openings = [
+            entry.pattern
+            for entry in entries
+            if entry.level in ("show", "write", "cache")
+            or (entry.level == "private" and self._in_a_home(entry.pattern.base))
+        ]
+        self._is_open = PatternSet(self._openings).covers
         ruled = [pattern for rule in self.rules for pattern in (rule.read, rule.write) if pattern]
         self._ruled = PatternSet(ruled)
         self._protected = {*self.unreadable, *ruled, *(entry.pattern for entry in self._limits)}
@@ -78,10 +95,42 @@ class FilePolicy:
         policy._is_ordinary = is_ordinary
         return policy
 
+    def may_be_unreadable(self, path: str) -> bool:
+        """A quick test that every read passes through. If it is false, the path can be read."""
+        return self._named_unreadable(path) or self._is_private(path)
+
+    def _is_private(self, path: str) -> bool:
+        return self._in_a_home(path) and not self._is_open(path)
+
     def hiding(self, path: str) -> FileEntry | None:
         """The entry that hides the path, if one does."""
-        if not self.may_be_unreadable(path):
-            return None
+        named = self._hiding_by_name(path) if self._named_unreadable(path) else None
+        if named or not self._is_private(path):
+            return named
+        return next(entry for entry in self._private_homes if entry.pattern.covers(path))
+
+    def is_only_private(self, path: str) -> bool:
+        """Whether the path is hidden for being in home, and by no profile."""
+        hidden = self.hiding(path)
+        return hidden is not None and hidden.rank == FOUND_RANK
+
+    def shows_below(self, folder: str) -> bool:
+        """Whether something in a hidden folder is visible."""
+        return any(within(each.base, folder) and not self.hiding(each.base) for each in self._openings)
+
+    def is_shown_by_name(self, path: str) -> bool:
+        """Whether a profile shows this very file, and so asks for it with its secrets."""
+        shown = (entry.pattern for entry in self._sight if entry.level == "show" and not entry.built_in)
+        return any(each.covers(path) and not each.covers(posixpath.dirname(path)) for each in shown)
+
+    def is_warm(self, path: str) -> bool:
+        """Whether the path is in a cache that shows the host's files. None does in what a profile hides."""
+        if not any(entry.warm and entry.pattern.covers(path) for entry in self._grants):
+            return False
+        best = _best(entry for entry in self._sight if entry.pattern.covers(path))
+        return self.stand_in(path) == "cache" and not (best and best.level == "hide")
+
+    def _hiding_by_name(self, path: str) -> FileEntry | None:
         best = _best(e for e in self._sight if e.pattern.covers(path) and not self._steps_aside(e, path))
         return best if best and best.level == "hide" else None
 
@@ -150,7 +199,8 @@ class FilePolicy:
         return self.may_be_unreadable(path) and self.judge("read", path).action == "deny"
 
     def _by_profile(self, access: Access, path: str) -> Judgement | None:
-        if hidden := self.hiding(path):
+        hidden = self.hiding(path)
+        if hidden and (access == "read" or hidden.rank != FOUND_RANK):
             return Judgement("deny", hidden.rule, hidden.source, grant=self._show_grant(hidden, path))
         if access == "read":
             return None
@@ -164,7 +214,9 @@ class FilePolicy:
         return Judgement("deny", place.rule, place.source, grant=self._write_grant(place, access, path))
 
     def _show_grant(self, hidden: FileEntry, path: str) -> Grant | None:
-        """Only for what is hidden along with all of home, and does not look like a secret."""
+        """For what is merely in home. Where a profile hides all of home, not for what looks like a secret."""
+        if hidden.rank == FOUND_RANK and path != hidden.pattern.base:
+            return Grant("files.show", self.spell(path))
         hiding = [e.pattern for e in self._sight if e.level == "hide" and e.pattern.covers(path)]
         if any(pattern != PathPattern(self.home) for pattern in hiding) or path == self.home:
             return None
@@ -176,6 +228,9 @@ class FilePolicy:
         target = posixpath.dirname(path) if access == "delete" else path
         if ".git/" in target:  # git writes all over a repository, and under random names
             target = target.rpartition(".git/")[0] + ".git"
+        temporary = not within(target, self.project.root) and _TEMPORARY_NAME.search(target, place.rank)
+        if temporary:
+            target = target[: temporary.start()] or "/"
         shown_cache = place.built_in and place.rule.startswith("files.show")
         if place.runs_outside or shown_cache or len(target) <= place.rank or within(self.home, target):
             return None

@@ -61,8 +61,14 @@ def npmrc(text: str) -> Iterator[Index]:
 
 
 def yarnrc(text: str) -> Iterator[Index]:
-    for value in re.findall(r"^[ \t]*npmRegistryServer:(.*)", text, re.M):
+    for value in re.findall(r"^[ \t]*(?:npmRegistryServer|registry):(.*)", text, re.M):
         yield from urls_in(value)
+
+
+def bunfig(text: str) -> Iterator[Index]:
+    install = _table(_toml(text), "install")
+    for registry in (install.get("registry"), *_table(install, "scopes").values()):
+        yield from urls_in(str(registry.get("url") if isinstance(registry, dict) else registry))
 
 
 def token_variable(line: str) -> str:

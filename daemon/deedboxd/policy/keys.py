@@ -208,6 +208,7 @@ KEYS = {
     "files.show": Key("list", _pattern),
     "files.devices": Key("list", _device),
     "files.caches": Key("list", _pattern),
+    "files.warm_caches": Key("list", _pattern),
     "files.watch": Key("value", _choice("all", "writes"), strictest="all"),
     "network.allow": Key("list", _endpoint),
     "network.deny": Key("list", _endpoint, narrows=True),

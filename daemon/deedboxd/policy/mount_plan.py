@@ -1,18 +1,21 @@
 """The mount plan: which mounts turn the file policy into walls. It does no I/O."""
 
+import os
 import posixpath
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal
+from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.output_names import kind_of
 from deedboxd.policy.patterns import PathPattern, top_level, within
 
 Kind = Literal[
-    "read_only", "write", "cache", "private", "hide", "device", "text", "stand_in", "layer", "link"
+    "read_only", "write", "cache", "private", "hide", "device", "text", "stand_in", "masked", "layer", "link"
 ]
 
 
@@ -25,6 +28,22 @@ class Mount(Struct, frozen=True):
     content: bytes = b""
     # For a hidden folder: it shows as empty, where others refuse to be listed.
     listable: bool = False
+    # For a cache: the folder that takes its writes, among the project's caches.
+    layer: str = ""
+    # Whether the host's folder shows through that layer.
+    warm: bool = False
+    # For a hidden folder: whether the warden may still have to make a mount point in it.
+    growing: bool = False
+
+
+class MaskedFile(Struct, frozen=True):
+    """A .env file that was found to hold secrets before the run."""
+
+    path: str
+    names: tuple[str, ...]
+    mounted: bool
+    # How git is kept from it: by ignoring it, or by keeping what the index has.
+    git: Literal["", "ignore", "keep"] = ""
 
 
 class Plan(Struct, frozen=True):
@@ -35,6 +54,7 @@ class Plan(Struct, frozen=True):
     # The folders that git's core.hooksPath names.
     hook_folders: tuple[str, ...] = ()
     watch_reads: bool = True
+    masked: tuple[MaskedFile, ...] = ()
 
 
 def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:
@@ -65,7 +85,10 @@ def plan_mounts(policy: FilePolicy, present: Mapping[str, bool], tracked: frozen
         outer = enclosing(mounts, path)
         if kind == outer.kind and not (kind == "cache" and policy.placing(path).pattern.base == path):
             continue
-        if kind == "hide" and outer.kind in ("cache", "private"):
+        if kind == "cache":
+            mounts |= {each.path: each for each in _cache_mount(policy, path, present[path], outer)}
+            continue
+        if kind == "hide" and outer.kind in ("cache", "private") and not outer.warm:
             continue  # the host's file is not there to be seen
         if (kind, outer.kind) == ("read_only", "write") and not _holds_project(policy, path):
             continue  # the warden is the wall there, and a mount would keep git from updating the file
@@ -75,15 +98,37 @@ def plan_mounts(policy: FilePolicy, present: Mapping[str, bool], tracked: frozen
     return list(mounts.values())
 
 
+def layer_name(path: str) -> str:
+    return quote(os.fsencode(path), safe="")[-200:]
+
+
+def _cache_mount(policy: FilePolicy, path: str, is_dir: bool, outer: Mount) -> list[Mount]:
+    """A warm cache in another writes where that one would, so it loses nothing by turning warm."""
+    warm = is_dir and policy.is_warm(path)
+    if outer.kind != "cache" or not policy.placing(path).warm:
+        return [Mount("cache", path, is_dir, layer=layer_name(path), warm=warm)]
+    layer = outer.layer + path.removeprefix(outer.path)
+    return [Mount("cache", path, layer=layer, warm=True)] if warm and not outer.warm else []
+
+
 def plan_absent(
     policy: FilePolicy, mounts: list[Mount], absent: list[str]
 ) -> tuple[list[Mount], list[Mount]]:
     """Mounts for writable paths that do not exist: those that can be made now, and those that must wait."""
     by_path = {mount.path: mount for mount in mounts}
     wanted = [Mount(kind, path) for path in absent if (kind := view_of(policy, path)) in ("write", "cache")]
+    caches = [mount.path for mount in wanted if mount.kind == "cache"]
+    wanted = [
+        Mount("cache", mount.path, layer=layer_name(mount.path)) if mount.kind == "cache" else mount
+        for mount in wanted
+        if mount.kind != "cache" or not any(mount.path.startswith(other + "/") for other in caches)
+    ]
     outer = {mount: enclosing(by_path, mount.path).kind for mount in wanted}
-    now = [mount for mount in wanted if mount.kind == "cache" and outer[mount] in ("hide", "private")]
-    return now, [mount for mount in wanted if outer[mount] == "read_only"]
+    # Most caches are absent from most homes, and each mount slows every start.
+    unlike_host = (mount for mount in wanted if mount.kind == "cache" and outer[mount] in ("hide", "private"))
+    now = [mount for mount in unlike_host if not policy.is_only_private(enclosing(by_path, mount.path).path)]
+    late = [mount for mount in wanted if mount not in now and outer[mount] in ("read_only", "hide")]
+    return now, late
 
 
 def enclosing(mounts: Mapping[str, Mount], path: str) -> Mount:
@@ -125,4 +170,9 @@ def make_plan(
     mounts = plan_mounts(policy, dict(present), tracked)
     wanted = [e.pattern.base for e in policy.entries if e.level in ("write", "cache") and not e.pattern.glob]
     now, late = plan_absent(policy, mounts, [path for path in wanted if path in absent])
+    by_path = {mount.path: mount for mount in mounts}
+    around = {enclosing(by_path, mount.path) for mount in late}
+    mounts = [
+        replace(each, growing=True) if each in around and each.kind == "hide" else each for each in mounts
+    ]
     return Plan((*mounts, *now), tuple(late))

@@ -22,7 +22,7 @@ from deedboxd.policy.endpoints import (
 )
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.policy.profile import Credential, Entry, Mode, Network
+from deedboxd.policy.profile import Credential, Entry, Login, Mode, Network
 from deedboxd.policy.requests import Request, RequestRule, parse_request_rule
 from deedboxd.policy.wildcards import fits
 
@@ -133,9 +133,15 @@ class NetworkPolicy:
             if any(parse_endpoint(entry).opens(host, port) for entry in credential.hosts)
         ]
 
+    def registry_logins(self, host: Host, port: int) -> list[Login]:
+        """The one for the longest path comes first."""
+        found = (each for each in self.network.registry_logins if (each.host, each.port) == (str(host), port))
+        return sorted(found, key=lambda login: -len(login.folder))
+
     def inspects(self, host: Host, port: int) -> bool:
         """Whether the gateway must read the requests, and so terminate TLS."""
-        return self.has_request_rules(host, port) or bool(self.credentials(host, port))
+        has_secrets = self.credentials(host, port) or self.registry_logins(host, port)
+        return self.has_request_rules(host, port) or bool(has_secrets)
 
     def fixed_addresses(self, name: str) -> list[Address]:
         answers = (parse_host(entry.value) for key, entry in self.network.hosts if parse_host(key) == name)

@@ -35,6 +35,8 @@ class Files(Struct, frozen=True):
     devices: Entries = ()
     # Folders that are writable inside, but backed by a copy that belongs to this project alone.
     caches: Entries = ()
+    # The same, with the host's files showing through.
+    warm_caches: Entries = ()
     watch: Literal["all", "writes"] = "all"
 
 
@@ -44,6 +46,22 @@ class Credential(Struct, frozen=True):
     env: str
     hosts: tuple[str, ...]
     source: str
+
+
+class Login(Struct, frozen=True):
+    """A registry's login from the user's own settings, which the gateway adds to downloads."""
+
+    host: str
+    port: int
+    # The segments of the path that it is for.
+    folder: tuple[str, ...]
+    # The value of the Authorization header.
+    header: str
+    # A variable in which the tool must find some token, or it would not ask at all.
+    variable: str = ""
+
+    def __repr__(self) -> str:
+        return f"Login({self.host}:{self.port})"
 
 
 class Network(Struct, frozen=True):
@@ -66,6 +84,7 @@ class Network(Struct, frozen=True):
     registries: Entries = ()
     # Those entries of `allow` that stand for such a registry. They may lead to a private address.
     mirrors: Entries = ()
+    registry_logins: tuple[Login, ...] = ()
     # Request rules, as "METHOD host/path". A host that one names has its TLS terminated.
     allow_requests: Entries = ()
     deny_requests: Entries = ()

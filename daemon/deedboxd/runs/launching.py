@@ -1,25 +1,28 @@
 """Turns a Start request into a launch: its setting, its record in the log, and the warden's orders."""
 
-import hashlib
 import os
 import secrets
 import shlex
 import shutil
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders, own_path
 from deedbox.api.v1 import runs_pb2
+from deedboxd.config.dotenv_files import credentials_in, find_masked, with_masks
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.config.logins import with_gh_token
+from deedboxd.config.tool_variables import tool_variables
 from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
 from deedboxd.host.held import Held
 from deedboxd.host.project_root import find_project
 from deedboxd.host.repository import SYSTEM_PATH
+from deedboxd.policy import git_masking
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import DRY_SESSION, RunRecord
@@ -135,6 +138,7 @@ def _prepare_in(
         )
     if start.dry_run:
         launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
+    _label(launch.caches, project)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
     if not start.dry_run:
@@ -154,6 +158,14 @@ def _with_login(context: Context, profile: Profile) -> tuple[Context, list[str]]
         return with_gh_token(context), []
     except Refusal as refusal:
         return context, [f"no login was lent: {refusal}"]
+
+
+def _label(caches: str, project: Project) -> None:
+    """So that `deedbox cache` can say whose the folder is."""
+    if not os.path.islink(label := caches + "/project"):
+        os.makedirs(caches, exist_ok=True)
+        with suppress(FileExistsError):
+            os.symlink(project.root, label)
 
 
 def new_record(
@@ -187,25 +199,29 @@ def plain_launch(
 ) -> Launch:
     """The orders for text or an argv, in a session of its own. `env` is scrubbed already."""
     profile, project = setting.profile, setting.project
-    name = hashlib.sha256(os.fsencode(project.root)).hexdigest()[:16]
+    plan = Held(folders.state, project.root).added_to(setting.facts.plan(setting.files, commit))
+    masked = find_masked(setting.files, setting.masked, thorough=profile.files.watch == "writes")
+    env = _environment(env | tool_variables(env, context, project, profile), context, setting.files)
+    if any(each.file.git == "keep" for each in masked):
+        git_masking.define_filter(env)
     return Launch(
         run=run,
         terms=setting.policy.terms,
-        plan=Held(folders.state, project.root).added_to(setting.facts.plan(setting.files, commit)),
+        plan=with_masks(plan, masked, project),
         verdict=Verdict(),
         bwrap=bwrap,
         argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
         own_shell=isinstance(command, str),
         cwd=context.cwd,
-        env=_environment(env, context, setting.files),
-        caller_env=context.env,
+        env=env,
+        caller_env=credentials_in(masked, profile) | context.env,
         trust=_trust_for(setting.network, context.env),
         umask=0o022,
         timeout=profile.limits.timeout,
         alone=True,
         sockets=setting.facts.sockets,
         commit=commit,
-        caches=f"{setting.facts.real(folders.cache)}/projects/{name}",
+        caches=setting.caches,
         state=os.path.realpath(folders.state),
         return_file="",
     )
@@ -272,7 +288,9 @@ def _warnings(setting: Setting) -> Iterator[str]:
 def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
     """None, and no library loaded, unless the profile has a host inspected."""
     network = policy.network
-    if not (network.allow_requests or network.deny_requests or network.credentials):
+    if not (
+        network.allow_requests or network.deny_requests or network.credentials or network.registry_logins
+    ):
         return None
     from deedboxd.host.authority import current_trust
 

@@ -45,7 +45,7 @@ class Watcher:
     ) -> None:
         self._scene, self.execs = scene, execs
         self.files = FileWall(scene, journal, ordinary)
-        self._reads = Reads(scene, self.files, ordinary)
+        self.reads = Reads(scene, self.files, ordinary)
         self._handlers: dict[str, Callable[[Call], None]] = {
             **dict.fromkeys(requests.CALLS, self.files.handle),
             **dict.fromkeys(REFUSED, self._refuse),
@@ -69,7 +69,7 @@ class Watcher:
         if flags & _CHANGING:
             self.files.handle(call)
         else:
-            self._reads.open(call, folder, address, flags)
+            self.reads.open(call, folder, address, flags)
 
     def _on_draft(self, call: Call) -> None:
         self.files.drafts.examined(call, self._scene.lineage.of(call.pid).pid)

@@ -40,6 +40,7 @@ from deedboxd.warden.walls.calls.call_context import Scene
 from deedboxd.warden.walls.calls.lineage import Lineage
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
+from deedboxd.warden.walls.calls.masks import Masks
 from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
@@ -238,7 +239,10 @@ class Supervisor(threading.Thread):
             self._keeper.watch(self._meter)
         self._command = pid
         self._deliver_signals()
-        scene = Scene(launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage())
+        masks = Masks(launch, self._policy, view)
+        scene = Scene(
+            launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage(), masks
+        )
         ordinary = OrdinaryWork(scene, shared.authors)
         execs = Execs(scene, ordinary, self._report_start)
         connects = Connects(scene, shared.gateway, shared.namespaces)
@@ -287,6 +291,7 @@ class Supervisor(threading.Thread):
         self._notices += self._shared.gateway.servers.untold_lines()
         if self._watcher:
             self._notices += self._watcher.files.finish(lambda: not self._keeper.signal_all(0))
+            self._notices += self._watcher.reads.finish(failed=status != 0)
         self._recorder.flush()
         outcome = Outcome(
             status=status,
@@ -298,6 +303,8 @@ class Supervisor(threading.Thread):
             peak_memory_bytes=meter.peak_memory if meter else 0,
             peak_processes=meter.peak_tasks if meter else 0,
         )
+        if launch.alone:
+            self._shared.prestart.roots.warm_caches.release()
         changes = self._cover.changes() if self._cover else []
         returned = self._take_returned_file(sandbox.view)
         no_sandbox = not sandbox.view
@@ -322,6 +329,6 @@ class Supervisor(threading.Thread):
 def _shape(launch: Launch, files: dict[str, bytes]) -> Shape:
     texts = (Mount("text", os.path.realpath(path), False, content) for path, content in files.items())
     lasting = not launch.alone and not launch.throwaway
-    layout = Layout((*launch.plan.mounts, *texts), launch.caches, lasting)
+    layout = Layout((*launch.plan.mounts, *texts), launch.caches, lasting, bool(launch.throwaway))
     env = tuple(launch.env.items())
     return Shape(launch.bwrap, layout, launch.cwd, env, launch.umask, launch.plan.watch_reads)

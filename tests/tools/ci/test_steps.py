@@ -74,6 +74,8 @@ def test_steps_share_a_server_and_the_next_job_ends_it(box, runner):
     runner.step("echo up > up; python3 -m http.server 8123 &> /dev/null &")
     fetch = "curl -fsS localhost:8123/up"
     assert runner.step(f"until {fetch}; do sleep 0.1; done 2> /dev/null", "--timeout 60").clean == "up\n"
+    # The neighbour's script lies in this runner's folder, which is in home.
+    box.write(box.root / "deedbox/profile.toml", 'files.show = ["~"]')
     neighbour = {"RUNNER_TRACKING_ID": "github_2", "RUNNER_TEMP": str(box.home / "second/_temp")}
     assert runner.step(fetch, env=neighbour).status == 7
     assert "http.server" in box.cli("session", "list").stdout

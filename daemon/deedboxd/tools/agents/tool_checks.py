@@ -7,12 +7,13 @@ from deedboxd.config.effective import Setting
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Kind
 from deedboxd.policy.endpoints import host_port
-from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import under, within
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.events import Event, Tool
+from deedboxd.tools.agents.masked_checks import masked_refusal
 
 _NOT_THE_HOSTS = Judgement(
     "deny",
@@ -35,8 +36,10 @@ def check_tool(agent: Agent, event: Event, tool: Tool, setting: Setting, context
     found: list[Checked] = []
     for access, path in paths:
         judgement = _judge_file(access, path, setting)
-        if judgement.action == "allow" and tool.use == "search":
+        if tool.use == "search" and (judgement.action == "allow" or judgement.rule == PRIVATE_HOME):
             judgement = next(_hidden_below(path, setting), judgement)
+        if judgement.action != "deny":
+            judgement = masked_refusal(event, tool, path, setting) or judgement
         if (judgement.source or "").startswith(OWN) and any(own.covers(path) for own in notebooks):
             judgement = ALLOW
         found.append((access, path, judgement))
@@ -56,7 +59,7 @@ def _hidden_below(folder: str, setting: Setting) -> Iterator[Judgement]:
         for pattern in setting.files.unreadable:
             if not pattern.glob and within(pattern.base, folder) and os.path.lexists(pattern.base):
                 judgement = setting.files.judge("read", pattern.base)
-                if judgement.action == "deny":
+                if judgement.action == "deny" and (pattern.base != folder or not judgement.grant):
                     note = "the search would read what that hides, so search a narrower folder"
                     yield Judgement("deny", judgement.rule, judgement.source, note=note)
 

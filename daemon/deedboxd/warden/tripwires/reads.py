@@ -12,13 +12,16 @@ import sys
 from msgspec.structs import replace
 
 from deedboxd.host import kernel, repository
-from deedboxd.policy.benign_denials import is_routine
-from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.benign_denials import is_routine, is_settings_lookup
+from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
+from deedboxd.warden.tripwires.absences import Absences
+from deedboxd.warden.tripwires.masked_reads import MaskedReads
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
 
@@ -35,6 +38,7 @@ class Reads:
         self._scene, self._wall, self._ordinary = scene, wall, ordinary
         self._files, self._view, self._listener = scene.policy.files, scene.view, scene.listener
         self._stale = wall.checkouts.stale
+        self._masked, self._absences = MaskedReads(scene), Absences(scene)
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
@@ -44,8 +48,28 @@ class Reads:
         path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
         if self._files.may_be_unreadable(path) or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)
+        elif self._masked.concerns(path):
+            self._open_masked(call, path, flags)
         else:
+            self._absences.note_open(path, call.pid)
             self._listener.proceed(call)
+
+    def finish(self, failed: bool) -> list[str]:
+        """Call it when the command ends. Returns lines that say what the run read masked."""
+        self._scene.masks.settle()
+        if failed:
+            self._absences.explain()
+        return self._masked.lines()
+
+    def _open_masked(self, call: Call, path: str, flags: int) -> None:
+        process = self._scene.lineage.of(call.pid)
+        answer = self._masked.answer(path, process)
+        if isinstance(answer, bytes):
+            self._give(call, answer, flags)
+        elif answer is ALLOW:
+            self._listener.proceed(call)
+        else:
+            self._scene.conclude(call, process, "read", path, answer, errno.EACCES)
 
     def _decide(self, call: Call, path: str, flags: int) -> None:
         scene = self._scene
@@ -57,6 +81,9 @@ class Reads:
         if judgement is ALLOW and stat.S_ISREG(mode) and self._wall.git.role(path) == "todo":
             self._give(call, self._wall.git.seen(path), flags)
             return
+        if judgement is ALLOW and self._masked.concerns(path):
+            self._open_masked(call, path, flags)
+            return
         absent = not mode and not os.path.lexists(path)
         if judgement is ALLOW or absent or (stat.S_ISDIR(mode) and self._is_scaffold(path)):
             self._listener.proceed(call)
@@ -67,6 +94,9 @@ class Reads:
             return
         if judgement.action == "deny" and is_routine("read", path, process.program, process.argv):
             judgement = replace(judgement, probe=True)
+        if judgement.rule == PRIVATE_HOME and is_settings_lookup(path, process.argv):
+            judgement = replace(judgement, probe=True)
+        self._absences.note_denial(path)
         if judgement is not _STALE and self._is_tracked(path):
             if scene.is_git(process):
                 self._listener.proceed(call)
@@ -74,7 +104,24 @@ class Reads:
             judgement = replace(judgement, note=_TRACKED)
         elif stat.S_ISDIR(mode) and scene.is_git(process):
             judgement = replace(judgement, probe=True)  # it lists every folder, looking for new files
+        if judgement.action != "deny" and self._masked.concerns(path):
+            self._masked_once_settled(call, process, path, judgement, flags)
+            return
         scene.conclude(call, process, "read", path, judgement, errno.EACCES if mode else errno.ENOENT)
+
+    def _masked_once_settled(
+        self, call: Call, process: Process, path: str, judgement: Judgement, flags: int
+    ) -> None:
+        """A rule that only logs, or a person's yes, opens the file, and its secrets stay masked."""
+
+        def then(settled: Judgement) -> None:
+            self._scene.recorder.record(process, "read", path, settled)
+            if settled.action == "deny":
+                self._listener.finish(call, errno.EACCES)
+            else:
+                self._wall.guarded(call, self._open_masked, call, path, flags)
+
+        self._scene.recorder.settle(process, "read", path, judgement, then, call.id)
 
     def _give(self, call: Call, content: bytes, flags: int) -> None:
         """Answers the open with these bytes in place of the file's."""
@@ -85,7 +132,7 @@ class Reads:
 
     def _is_scaffold(self, folder: str) -> bool:
         """A hidden folder with something shown in it lists only that."""
-        mounts = self._scene.launch.plan.mounts
+        mounts = (*self._scene.launch.plan.mounts, *self._scene.launch.plan.late)
         masked = any(mount.kind == "hide" and within(folder, mount.path) for mount in mounts)
         return masked and (folder == "/run" or any(mount.path.startswith(folder + "/") for mount in mounts))
 

@@ -7,7 +7,7 @@ These go by descriptor, follow no symlink, and create nothing on the host.
 
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import quote
 
@@ -23,15 +23,15 @@ _READ_ONLY = _WRITABLE | MOUNT_ATTR_RDONLY
 _OURS = ("hide", "private", "cache", "device")
 
 
-def build_root(mounts: Sequence[Mount], scratch: str, caches: str) -> None:
-    """Puts the run's root at `scratch`, and the session's /proc in place."""
+def build_root(mounts: Sequence[Mount], scratch: str, caches: str, ready: Mapping[Mount, int]) -> None:
+    """Puts the run's root at `scratch`, and the session's /proc in place. `ready` are made already."""
     kernel.mount("tmpfs", scratch + "/stage", kernel.MS_NOSUID | kernel.MS_NODEV, "mode=755")
     by_path = {"/dev": Mount("device", "/dev"), "/proc": Mount("device", "/proc")}
     by_path |= {mount.path: mount for mount in mounts if mount.path not in by_path}
     ordered = sorted(by_path.values(), key=lambda mount: mount.path.split("/"))
     parents = {enclosing(by_path, mount.path).path for mount in ordered}
     sources: dict[Mount, tuple[str, int]] = {}
-    trees: dict[Mount, int] = {}
+    trees = dict(ready)
 
     with ExitStack() as stack:
 
@@ -46,9 +46,11 @@ def build_root(mounts: Sequence[Mount], scratch: str, caches: str) -> None:
                         trees[mount] = keep(_clone(source, attributes))
 
         for index, mount in enumerate(ordered):
-            if mount.kind != "link":
+            if mount.kind != "link" and mount not in ready:
                 spare = f"{scratch}/stage/{index}"
-                sources[mount] = _source(mount, mount.path in parents, scratch, spare, caches)
+                sources[mount] = _source(
+                    mount, mount.path in parents or mount.growing, scratch, spare, caches
+                )
         copy_sources(own=True)
         proc = keep(_clone(scratch + "/proc", 0))
         # Otherwise the copies of the host would hold the session's mounts, and each one slows bubblewrap.
@@ -63,7 +65,7 @@ def build_root(mounts: Sequence[Mount], scratch: str, caches: str) -> None:
                 if mount in trees:
                     kernel.move_mount(trees[mount], keep(kernel.open_real(mount.path, root=root)))
         for mount, tree in trees.items():
-            if mount.path == "/dev" or (mount.kind == "hide" and mount.path in parents):
+            if mount.path == "/dev" or (mount.kind == "hide" and mount.path in parents and not mount.growing):
                 sealed = struct.pack("4Q", MOUNT_ATTR_RDONLY, 0, 0, 0)
                 kernel.syscall("mount_setattr", tree, b"", kernel.AT_EMPTY_PATH, sealed, len(sealed))
         kernel.move_mount(proc, keep(os.open("/proc", os.O_PATH)))
@@ -94,7 +96,7 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
         case "private":
             return scratch + (mount.path if os.path.isdir(scratch + mount.path) else "/var/tmp"), _WRITABLE
         case "cache":
-            os.makedirs(folder := f"{caches}/{quote(os.fsencode(mount.path), safe='')[-200:]}", exist_ok=True)
+            make_point(None, Mount("cache", folder := f"{caches}/{mount.layer}"))
             return folder, _WRITABLE
         case "hide" if has_children:
             os.mkdir(spare)
@@ -108,7 +110,7 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
             return write_stand_in(caches, mount.path, mount.content), _WRITABLE  # as far as the warden lets
         case "layer":
             return os.fsdecode(mount.content), _WRITABLE
-        case "text":
+        case "text" | "masked":
             mode = 0o755 if mount.content.startswith(b"#!") else 0o644
             with open(os.open(spare, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(mount.content)
@@ -160,5 +162,10 @@ def _explained(mount: Mount) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not isinstance(error, FileNotFoundError) or mount.kind not in ("hide", "read_only", "write"):
+        if not isinstance(error, FileNotFoundError) or mount.kind not in (
+            "hide",
+            "read_only",
+            "write",
+            "masked",
+        ):
             raise Refusal(f"cannot mount {mount.path} in the sandbox: {error.strerror}") from None

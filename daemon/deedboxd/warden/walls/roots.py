@@ -13,6 +13,7 @@ from typing import NamedTuple
 from deedboxd.host import kernel
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.warden.walls import mounts
+from deedboxd.warden.walls.warm_caches import WarmCaches
 
 _ESCAPED = re.compile(rb"[ \t\n\\]")
 
@@ -22,6 +23,7 @@ class Layout(NamedTuple):
     caches: str
     # Whether a later run may have the same root.
     lasting: bool
+    throwaway: bool = False
 
 
 class _Root(NamedTuple):
@@ -38,6 +40,7 @@ class Roots:
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._kept: _Root | None = None
+        self.warm_caches = WarmCaches(scratch)
 
     def enter(self, layout: Layout) -> int:
         """Moves the calling thread to a mount namespace with the root at `scratch`. Returns its number."""
@@ -51,14 +54,14 @@ class Roots:
             return number
 
     def is_current(self, number: int) -> bool:
-        """Whether that root may serve another run. If so, its stand-ins are written afresh."""
+        """Whether that root may serve another run. If so, its stand-ins and caches are brought up to date."""
         with self._lock:
             if not (kept := self._kept) or kept.number != number or _read(kept.mountinfo) != kept.table:
                 return False
             for mount in kept.layout.mounts:
                 if mount.kind == "stand_in":
                     mounts.write_stand_in(kept.layout.caches, mount.path, mount.content)
-            return True
+            return self.warm_caches.refresh(kept.layout.mounts, kept.layout.caches)
 
     def drop(self) -> None:
         with self._lock:
@@ -68,10 +71,11 @@ class Roots:
                 os.close(kept.mountinfo)
 
     def _build(self, layout: Layout, number: int) -> None:
+        overlays = self.warm_caches.trees(layout.mounts, layout.caches, layout.throwaway)
         kernel.unshare(kernel.CLONE_NEWNS)
         thread = os.open("/proc/thread-self", os.O_PATH)
         try:
-            mounts.build_root(layout.mounts, self._scratch, layout.caches)
+            mounts.build_root(layout.mounts, self._scratch, layout.caches, overlays)
             if layout.lasting:
                 namespace = os.open("ns/mnt", os.O_RDONLY, dir_fd=thread)
                 mountinfo = os.open("mountinfo", os.O_RDONLY, dir_fd=thread)
@@ -80,7 +84,8 @@ class Roots:
                 if not _shows_all(self._kept.table, layout.mounts, self._scratch):
                     self.drop()
         finally:
-            os.close(thread)
+            for descriptor in (thread, *overlays.values()):
+                os.close(descriptor)
 
 
 def _read(mountinfo: int) -> bytes:

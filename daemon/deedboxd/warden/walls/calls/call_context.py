@@ -12,6 +12,7 @@ from deedboxd.protocol import Launch
 from deedboxd.warden.walls.calls.lineage import Lineage, Process
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
+from deedboxd.warden.walls.calls.masks import Masks
 from deedboxd.warden.walls.calls.memory import Memory
 from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
@@ -26,6 +27,7 @@ class Scene(Struct, frozen=True):
     made: Made
     memory: Memory
     lineage: Lineage
+    masks: Masks
 
     def is_git(self, process: Process) -> bool:
         """Whether it runs a git that no run could have written."""

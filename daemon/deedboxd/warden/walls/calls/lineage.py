@@ -98,6 +98,10 @@ class Lineage:
         self._first = self._first or process
         self._remember(process)
 
+    def latest(self) -> list[Process]:
+        """Those that are remembered, alive or not, from the run's first."""
+        return [*filter(None, [self._first]), *self._known.values()]
+
     def _remember(self, process: Process) -> None:
         self._known[process.pid] = process
         if len(self._known) > self._prune_at:

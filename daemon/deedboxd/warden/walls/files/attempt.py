@@ -215,6 +215,8 @@ class Attempt:
     def _explain_absence(self, path: str, creates: bool) -> None:
         if self._lazy.catch_up(path):
             raise Again
+        if self._lazy.wants(path, stat.S_IFDIR):
+            return  # the caller may make it, and will once it hears that it is absent
         if path.startswith("/") and self.files.hiding(path) and (creates or os.path.lexists(path)):
             self._settled("write", path, self.files.judge("write", path))
 
@@ -222,7 +224,15 @@ class Attempt:
         """A symlink on the way to a guarded path is guarded itself."""
         if is_link and (judgement := self.files.judge_link(place.path)) is not ALLOW:
             return judgement
-        return self.files.judge("delete" if kind == "delete" else "write", place.path)
+        judgement = self.files.judge("delete" if kind == "delete" else "write", place.path)
+        return judgement if judgement.action == "deny" else self._masked(place) or judgement
+
+    def _masked(self, place: Place) -> Judgement | None:
+        """The refusal to change a masked .env file."""
+        masks = self._scene.masks
+        if not stat.S_ISREG(place.mode) or not masks.covers(place.path):
+            return None
+        return masks.refusal(place.path, self._scene.is_git(self.process))
 
     def _settled(self, kind: Kind, path: str, judgement: Judgement, to: str | None = None) -> Judgement:
         """Returns a judgement that permits the change, or else raises."""
@@ -251,6 +261,8 @@ class Attempt:
         result = journaled(self._journal, change, work)
         self._tools.note(change)
         self._locks.made(change)
+        if change.kind in ("create", "write", "rename"):
+            self._scene.masks.note_written(change.destination or change.path)
         made = self._scene.made
         if change.kind == "create":
             made.add(change.path)
@@ -353,6 +365,7 @@ class Attempt:
             change = self._change("write", place, judgement)
         else:
             self._settled("read", place.path, self.files.judge("read", place.path))
+            self._settled("read", place.path, self._masked(place) or ALLOW)
             self._require_caller()
         waits = not flags & os.O_NONBLOCK
         if stat.S_ISFIFO(place.mode) and waits and place.path.startswith("/") and not flags & os.O_RDWR:
@@ -459,7 +472,7 @@ class Attempt:
         names = (source.descriptor, os.fsencode(source.spelt), place.descriptor, os.fsencode(place.spelt))
 
         def move() -> None:
-            if self._scene.launch.throwaway:
+            if self._scene.launch.throwaway or self._mounts.is_warm(source.path):
                 make_renamable(self._scene.view.root, source.path)
             unprivileged(lambda: kernel.syscall("renameat2", *names, request.flags))
 
@@ -470,6 +483,10 @@ class Attempt:
         if not judgement:
             ends = [(source, place), (place, source)] if exchanges else [(source, place)]
             judgement = moves.judge_moves(self.files, self._scene.view, ends)
+            if judgement.action != "deny":
+                judgement = self._masked(source) or self._masked(place) or judgement
+        if stat.S_ISDIR(source.mode):
+            judgement = self._scene.masks.refusal_to_move(source.path, place.path) or judgement
         judgement = self._settled("rename", source.path, judgement, place.path)
         root = self.files.project.root
         if any(self._mounts.at(end.path) or within(root, end.path) for end in (source, place)):

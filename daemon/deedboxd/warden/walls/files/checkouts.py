@@ -75,6 +75,7 @@ class Checkouts:
         own = self._files.project.git_common_dir
         in_git_dir = "/.git/" in path + "/" or bool(own and within(path, own))
         usable = self._mounts.is_on_host(path) and not self._mounts.at(path) and not in_git_dir
+        usable = usable and not self._scene.masks.shown(path)  # no commit has its secrets to bring back
         return judgement.action == "deny" and usable and self._scene.is_git(process) and bool(_top(path))
 
     def is_runs_own(self, path: str, judgement: Judgement) -> bool:
@@ -82,6 +83,7 @@ class Checkouts:
         built_in = (judgement.source or "").startswith(OWN) and self._mounts.is_on_host(path)
         return (
             built_in
+            and not self._scene.masks.shown(path)
             and self._scene.made.has(path)
             and self._scene.made.has(_outside_guard(self._files, path))
         )

@@ -4,7 +4,10 @@ A mount needs something to stand on, and making that ahead of time would litter 
 paths that the plan lists, and the folders above them, are ever made, and no symlink is followed to them.
 """
 
+import os
 import stat
+
+from msgspec.structs import replace
 
 from deedboxd.host.disk import upwards
 from deedboxd.policy.mount_plan import Mount
@@ -18,11 +21,18 @@ class LazyMounts:
     def __init__(self, waiting: tuple[Mount, ...], table: MountTable, view: View) -> None:
         self._waiting = {mount.path: mount for mount in waiting}
         self._paths = tuple(self._waiting)
+        self._above = {folder for path in self._paths for folder in upwards(os.path.dirname(path))}
         self._table, self._view = table, view
 
     def catch_up(self, path: str) -> bool:
         """Mounts what another run, or the user, has made meanwhile. True if the path lies in it."""
+        if path in self._above and self._make_point(path):
+            return True
         for folder in upwards(path) if path.startswith(self._paths) else ():
+            if folder in self._waiting:
+                if self._make_point(os.path.dirname(folder)):
+                    return True
+                self._make_point(folder)
             mode = self._view.mode(folder) if folder in self._waiting else 0
             if stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and self._waiting[folder].kind == "write"):
                 self._attach(folder, stat.S_ISDIR(mode))
@@ -37,9 +47,17 @@ class LazyMounts:
 
     def provide(self, path: str, kind: int) -> None:
         mounts.make_point(None, Mount("write", path, kind == stat.S_IFDIR))
+        self._make_point(path)
         if path in self._waiting:
             self._attach(path, kind == stat.S_IFDIR)
 
+    def _make_point(self, path: str) -> bool:
+        """What the host has in a hidden folder, such as home, is not there inside. True if this added it."""
+        if self._view.mode(path) or not os.path.exists(path) or os.path.realpath(path) != path:
+            return False
+        mounts.make_point(self._view.root, Mount("write", path, os.path.isdir(path)))
+        return True
+
     def _attach(self, path: str, is_dir: bool) -> None:
         if mount := self._waiting.pop(path, None):
-            self._table.attach(Mount(mount.kind, path, is_dir))
+            self._table.attach(replace(mount, is_dir=is_dir))

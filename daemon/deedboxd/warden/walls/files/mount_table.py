@@ -16,10 +16,17 @@ from deedboxd.warden.walls.calls.view import View
 class MountTable:
     def __init__(self, launch: Launch, view: View) -> None:
         self._caches, self._view = launch.caches, view
-        self._mounts = {mount.path: mount for mount in launch.plan.mounts if mount.kind != "link"}
+        # A mask is left out. It may go along with its folder, and `Masks` keeps its file in place.
+        self._mounts = {
+            mount.path: mount for mount in launch.plan.mounts if mount.kind not in ("link", "masked")
+        }
 
     def at(self, path: str) -> Mount | None:
         return self._mounts.get(path)
+
+    def is_warm(self, path: str) -> bool:
+        """Whether the path lies in an overlay of one of the host's caches."""
+        return any(mount.warm and path.startswith(mount.path + "/") for mount in list(self._mounts.values()))
 
     def of_kind(self, kind: Kind) -> list[str]:
         return [path for path, mount in self._mounts.items() if mount.kind == kind]

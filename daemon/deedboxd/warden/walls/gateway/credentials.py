@@ -6,19 +6,19 @@ credentials. `Scrubber` is a tripwire: a server that transforms or slices an ech
 """
 
 import base64
-import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.dotenv import credential_stand_in, stand_in
 from deedboxd.policy.endpoints import host_port, parse_endpoint
-from deedboxd.policy.profile import Credential
+from deedboxd.policy.logins import login_for_request
+from deedboxd.policy.profile import Credential, Login
 
 MIN_LENGTH = 8
-# Tools check these beginnings, which are no secret.
-_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})")
+_MIN_SCRUBBED = 12
 # A server may store or publish any other header, such as User-Agent.
 _CARRIER = re.compile(rb"authorization|[a-z-]*(?:token|api-?key|auth)", re.IGNORECASE)
 
@@ -45,10 +45,7 @@ def issue(
                 f"{credential.source} names the credential {name}, whose value must be "
                 f"at least {MIN_LENGTH} printable ASCII characters on one line"
             )
-        # The same in every session, so one that a tool has saved keeps working.
-        known = _PREFIX.match(real)
-        prefix = known[0] if known else ""
-        placeholder = (prefix + hashlib.shake_128(name.encode()).hexdigest(len(real)))[: len(real)]
+        placeholder = credential_stand_in(name, real)
         env.update(
             {key: value.replace(real, placeholder) for key, value in env.items()} | {name: placeholder}
         )
@@ -87,6 +84,24 @@ def swap_in(name: bytes, value: bytes, tokens: Iterable[Token]) -> bytes:
         return value
     swapped = _replace(login, tokens)
     return value if swapped == login else scheme + b" " + base64.b64encode(swapped)
+
+
+def with_login(
+    headers: list[tuple[bytes, bytes]], logins: Sequence[Login], method: str, target: str
+) -> list[tuple[bytes, bytes]]:
+    """A download's headers with the registry's login, unless the client has sent a login of its own."""
+    login = login_for_request(logins, method, target)
+    given = [value for name, value in headers if name.lower() == b"authorization"]
+    if not login or any(value != stand_in(len(value)).encode() for value in given):
+        return headers
+    others = [pair for pair in headers if pair[0].lower() != b"authorization"]
+    return [*others, (b"Authorization", login.header.encode())]
+
+
+def as_token(login: Login) -> Token | None:
+    """For taking a login out of responses. A short one could occur in any package, which would be damaged."""
+    real = login.header.split()[-1]
+    return Token(stand_in(len(real)).encode(), real.encode()) if len(real) >= _MIN_SCRUBBED else None
 
 
 def _replace(text: bytes, tokens: Iterable[Token]) -> bytes:

@@ -22,7 +22,7 @@ from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import refusal
 from deedboxd.policy.requests import read_request
-from deedboxd.warden.walls.gateway.credentials import Scrubber, swap_in
+from deedboxd.warden.walls.gateway.credentials import Scrubber, as_token, swap_in, with_login
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
 from deedboxd.warden.walls.gateway.flow import Flow
 from deedboxd.warden.walls.gateway.host_check import TLS_HANDSHAKE, Forbidden, Malformed, hosts_of
@@ -48,6 +48,8 @@ class Inspector:
         self._tls: ssl.SSLContext | None = None
         names = [credential.env for credential in self._policy.credentials(flow.host, flow.port)]
         self._tokens = [token for name, token in flow.run.tokens.items() if name in names]
+        self._logins = self._policy.registry_logins(flow.host, flow.port)
+        self._secrets = [*self._tokens, *filter(None, map(as_token, self._logins))]
 
     async def serve(self) -> None:
         try:
@@ -110,6 +112,7 @@ class Inspector:
         judgement, body = await self._judge(request, method, target)
         headers = self._headers_for(request)
         swapped = [(name, swap_in(name, value, self._tokens)) for name, value in headers]
+        swapped = with_login(swapped, self._logins, method, target)
         if swapped != headers and not self._tls and not self._upstream.is_private:
             judgement = refusal("a credential is never sent to a public host in clear text")
         # The query is left out, since it often holds a signature.
@@ -162,7 +165,7 @@ class Inspector:
     def _headers_for(self, request: h11.Request) -> Headers:
         site = host_port(self._flow.host, self._flow.port).removesuffix(":443" if self._tls else ":80")
         dropped, added = _DROPPED, []
-        if self._tokens:
+        if self._secrets:
             # An echoed token can be found only in an encoding that the gateway reads.
             given = dict(request.headers)
             gzip = b"gzip" in given.get(b"accept-encoding", b"") and b"range" not in given
@@ -200,12 +203,12 @@ class Inspector:
         while not isinstance(response := await self._server.receive(), h11.Response):
             if not isinstance(response, h11.InformationalResponse):
                 raise ConnectionAbortedError
-        scrubber, inflater, dropped = Scrubber(self._tokens), None, {b"alt-svc"}
+        scrubber, inflater, dropped = Scrubber(self._secrets), None, {b"alt-svc"}
         encodings = [value.lower() for name, value in response.headers if name == b"content-encoding"]
-        if self._tokens and encodings == [b"gzip"]:
+        if self._secrets and encodings == [b"gzip"]:
             inflater = zlib.decompressobj(wbits=31)
             dropped |= {b"content-encoding", b"content-length"}
-        elif self._tokens and set(encodings) - {b"identity"}:
+        elif self._secrets and set(encodings) - {b"identity"}:
             return await self._refuse(502, "the response's encoding could hide a credential")
         headers = [
             (scrubber.whole(name), scrubber.whole(value))

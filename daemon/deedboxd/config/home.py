@@ -1,0 +1,220 @@
+"""Works out what a run sees of home, which is otherwise private.
+
+That is the programs on the PATH, the project's interpreter, the tools' settings without their secrets, and a
+few places that no PATH names. Whatever a profile hides stays hidden, since these entries rank below all.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from deedboxd.config.installations import Installations
+from deedboxd.config.tool_settings import ToolSettings
+from deedboxd.host import disk
+from deedboxd.host.own_paths import OwnPaths, names_in
+from deedboxd.host.project_root import checkout_top
+from deedboxd.host.stamp_cache import StampCache, Stamps
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.file_entries import FOUND_RANK, MOVED_BY, PRIVATE_HOME, FileEntry, literal, moved_places
+from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.mount_plan import Mount
+from deedboxd.policy.patterns import PathPattern, PatternSet, within
+from deedboxd.policy.profile import Profile
+
+NEEDED = "work needs it"
+
+# What a shim, a shell or an agent looks for by itself.
+_KNOWN_PLACES = (
+    *("~/.terminfo", "~/.inputrc", "~/.editorconfig", "~/.tool-versions", "~/.python-version", "~/.nvmrc"),
+    *("~/.claude/shell-snapshots", "~/.codex/shell_snapshots", "~/.claude/CLAUDE.md", "~/.claude/rules"),
+    *("~/.claude/skills", "~/.claude/plugins/cache", "~/.codex/skills", "~/.agents/skills"),
+    *("~/.gemini/skills", "~/.copilot/skills", "~/.cursor/skills", "~/.gemini/tmp/bin"),
+    *("~/.pyenv", "~/.local/share/uv/python", "~/.nvm", "~/.volta", "~/.local/share/fnm", "~/.asdf"),
+    *("~/.local/share/mise", "~/.rustup", "~/.cargo/env", "~/.rbenv", "~/.sdkman/candidates", "~/.jdks"),
+    *("~/.linuxbrew", "~/.local/lib", "~/.local/share/fonts", "~/.fonts"),
+)
+# Scripts and hooks call these programs by their whole path, whatever the PATH says.
+_KNOWN_PROGRAM_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "~/go/bin")
+# Variables that the answer depends on. A shell changes others, such as `_`, with every command.
+_VARIABLES = re.compile(
+    r"PATH|PWD|.*(HOME|ROOT|PREFIX|ENV|_DIR)|.*(CONFIG|CERT|CA_?(BUNDLE|INFO|FILE)).*", re.I
+)
+
+
+class HomeView(Struct, frozen=True, cache_hash=True):
+    entries: tuple[FileEntry, ...] = ()
+    # The symlinks on the way to what is shown, each with where it ends.
+    links: tuple[tuple[str, str], ...] = ()
+    # A settings file's place, its real path, and its content without secrets.
+    copies: tuple[tuple[str, str, bytes], ...] = ()
+    # The real paths of the settings files that hold more than their copies.
+    cleaned: frozenset[str] = frozenset()
+
+    def mounts(self, policy: FilePolicy) -> tuple[Mount, ...]:
+        return _mounts(self, policy)
+
+    def each_mount(self, policy: FilePolicy) -> Iterator[Mount]:
+        taken = set()
+        for place, real, content in self.copies:
+            if policy.is_shown_by_name(real):
+                continue
+            on_host = _shows_host(policy, os.path.dirname(place))
+            if not on_host and not policy.hiding(place):
+                taken.add(place)
+                yield Mount("text", place, False, content)
+            if real not in taken and real in self.cleaned and _shows_host(policy, real):
+                yield Mount("text", real, False, content)
+        for link, target in self.links:
+            if (
+                link not in taken
+                and policy.hiding(os.path.dirname(link))
+                and _leads_somewhere(policy, target)
+            ):
+                yield Mount("link", link, content=os.fsencode(target))
+
+
+@lru_cache(maxsize=32)
+def _mounts(view: HomeView, policy: FilePolicy) -> tuple[Mount, ...]:
+    return tuple(view.each_mount(policy))
+
+
+def _shows_host(policy: FilePolicy, path: str) -> bool:
+    return not policy.hiding(path) and not policy.stand_in(path)
+
+
+def _leads_somewhere(policy: FilePolicy, target: str) -> bool:
+    return not policy.hiding(target) or policy.shows_below(target)
+
+
+_cache: StampCache[HomeView] = StampCache()
+
+
+def home_view(
+    project: Project,
+    context: Context,
+    own_homes: Sequence[str],
+    profile: Profile,
+    declared: Sequence[FileEntry],
+) -> HomeView:
+    """`declared` are the entries of the profile. Setting HOME elsewhere does not open the real one."""
+    env = {name: value for name, value in context.env.items() if _matters(name)}
+
+    def find(stamps: Stamps) -> HomeView:
+        homes = {context.home, *filter(_is_own, own_homes)} - {"/"}
+        views = [
+            _find(project, home, home == context.home, env, profile, declared, stamps)
+            for home in sorted(homes)
+        ]
+        return HomeView(
+            tuple(entry for view in views for entry in view.entries),
+            tuple(dict.fromkeys(link for view in views for link in view.links)),
+            tuple(dict.fromkeys(copy for view in views for copy in view.copies)),
+            frozenset(path for view in views for path in view.cleaned),
+        )
+
+    return _cache.get((project, context.home, profile, tuple(env.items())), find)
+
+
+@lru_cache(maxsize=1024)
+def _matters(variable: str) -> bool:
+    return variable in MOVED_BY or _VARIABLES.fullmatch(variable) is not None
+
+
+def _is_own(folder: str) -> bool:
+    """A service's account may have a folder of the system's for its home."""
+    return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid()
+
+
+def _find(
+    project: Project,
+    home: str,
+    is_callers: bool,
+    env: Mapping[str, str],
+    profile: Profile,
+    declared: Sequence[FileEntry],
+    stamps: Stamps,
+) -> HomeView:
+    granted = [entry.pattern for entry in declared if entry.level == "write"]
+    resolved = (PathPattern(os.path.realpath(each.base), each.glob) for each in granted)
+    paths = OwnPaths(PatternSet((*granted, *resolved)).covers, stamps)
+
+    # In a home that is not the caller's, tools look only where a variable sends them.
+    usual_home = home if is_callers else None
+    programs = Installations(paths, home)
+    for place in _places(_KNOWN_PLACES, usual_home, env):
+        programs.found.update(filter(None, [paths.resolve(place)]))
+    programs.add_from(env)
+    for place in _places(_KNOWN_PROGRAM_FOLDERS, usual_home, env):
+        programs.add_folder(place)
+    programs.add_interpreters(project)
+
+    settings = ToolSettings(paths, home, env, profile)
+    settings.add_named_certificates()
+    if is_callers:
+        settings.add_git(project)
+        settings.add_package_tools(programs.found)
+        settings.add_cache_settings(project)
+
+    # These are visible already, but the links that lead to them are not.
+    for path in (env.get("PWD", ""), *(e.pattern.base for e in declared if e.level in ("write", "cache"))):
+        paths.resolve(path, stamped=False)
+
+    found = {*programs.found, *settings.needed, *_rest_of_repository(project, home, paths)}
+    found |= {place for place, _ in settings.copies}
+    shown = [path for path in sorted(found) if path.startswith(home + "/")]
+    outermost = [path for path in shown if not any(path.startswith(other + "/") for other in shown)]
+    caches = [entry for entry in declared if entry.level == "cache"]
+    copies = tuple((place, real, content) for (place, real), content in settings.copies.items())
+    return HomeView(
+        entries=(
+            FileEntry("hide", PathPattern(home), FOUND_RANK, PRIVATE_HOME, is_a_home=True),
+            *(entry for path in outermost for entry in _entries_to_show(path, caches, copies)),
+        ),
+        links=tuple(sorted(paths.links.items())),
+        copies=copies,
+        cleaned=frozenset(real for _, real, clean in copies if _differs(real, clean)),
+    )
+
+
+def _differs(real: str, clean: bytes) -> bool:
+    """A file that is too large to be read has an empty copy."""
+    return os.path.isfile(real) and (not clean or clean != os.fsencode(disk.peek(real)))
+
+
+def _places(usual: Sequence[str], home: str | None, env: Mapping[str, str]) -> Iterator[str]:
+    moved = {name: env[name] for name in MOVED_BY if name in env}
+    for place in usual:
+        if home:
+            yield home + place[1:]
+        yield from moved_places(place, moved)
+
+
+def _entries_to_show(
+    path: str, caches: Sequence[FileEntry], copies: Sequence[tuple[str, str, bytes]]
+) -> Iterator[FileEntry]:
+    around = [cache for cache in caches if cache.pattern.covers(path)]
+    if any(cache.warm for cache in around):
+        return
+    yield FileEntry("show", PathPattern(path), FOUND_RANK, NEEDED)
+    if around and not any(path == place for place, _, _ in copies):
+        yield literal("read_only", path, "only the project is writable")
+
+
+def _rest_of_repository(project: Project, home: str, paths: OwnPaths) -> Iterator[str]:
+    """Git takes what it cannot see for deleted: files above the project, and the other worktrees."""
+    top = project.git_dir and checkout_top(project.root, home)
+    if top and top != project.root:
+        yield top
+    if project.git_common_dir:
+        paths.watch(worktrees := project.git_common_dir + "/worktrees")
+        for name in names_in(worktrees):
+            paths.watch(record := f"{worktrees}/{name}/gitdir")
+            pointer = os.path.normpath(os.path.join(worktrees, name, disk.peek(record).strip()))
+            # A run can write the record, so the file must point back.
+            target = disk.peek(pointer).strip().removeprefix("gitdir: ")
+            points_back = os.path.normpath(os.path.join(os.path.dirname(pointer), target))
+            if points_back == f"{worktrees}/{name}" and not within(pointer, project.root):
+                yield from filter(None, [paths.resolve(pointer)])

@@ -1,0 +1,70 @@
+"""Follows paths on the host, but never through a place that a run can have written.
+
+What is shown of home is found by following the PATH, symlinks and settings. A link or a file that a run or a
+clone made could lead that search to anything, so such a path leads nowhere here.
+"""
+
+import os
+import stat
+from collections.abc import Callable
+
+from deedboxd.host import disk
+from deedboxd.host.stamp_cache import Stamps
+
+_MAX_LINKS = 40
+
+
+class OwnPaths:
+    def __init__(self, is_writable: Callable[[str], bool], stamps: Stamps) -> None:
+        """All that an answer depends on is added to `stamps`."""
+        self.is_writable, self.stamps = is_writable, stamps
+        # The symlinks that were followed, each with where it ends.
+        self.links: dict[str, str] = {}
+
+    def resolve(self, path: str, stamped: bool = True) -> str | None:
+        """The real path. None if it is absent, or if it or a link on the way is within runs' reach."""
+        if not os.path.isabs(path) or "\0" in path:
+            return None
+        waiting, current = path.split("/")[::-1], ""
+        links: list[str] = []
+        while waiting:
+            name = waiting.pop()
+            if name in ("", ".", ".."):
+                current = current.rpartition("/")[0] if name == ".." else current
+                continue
+            step = f"{current}/{name}"
+            if self.is_writable(step):
+                current = step
+                break
+            try:
+                is_link = stat.S_ISLNK(os.lstat(step).st_mode)
+                target = os.readlink(step) if is_link else ""
+            except OSError:
+                self.watch(step)
+                return None
+            if not is_link:
+                current = step
+                continue
+            links.append(step)
+            if len(links) > _MAX_LINKS:
+                return None
+            current = "" if target.startswith("/") else current
+            waiting += target.split("/")[::-1]
+        # A link into the project is kept: inside, it leads to no more than the run sees anyway.
+        self.links.update((link, os.path.realpath(link)) for link in links)
+        if self.is_writable(current or "/"):
+            return None
+        if stamped:
+            self.watch(path)
+        return current or "/"
+
+    def watch(self, path: str) -> None:
+        self.stamps[path] = disk.stamp(path)
+
+
+def names_in(folder: str) -> list[str]:
+    """Nothing for a folder that cannot be listed, so that less is shown."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

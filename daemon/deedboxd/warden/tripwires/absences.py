@@ -1,0 +1,80 @@
+"""Explains a failed run that looked for something which the host has and the sandbox has not.
+
+Nothing is refused here: the file is simply not there. Opens are seen as they happen. A `stat`, a `cd` or the
+listing of a folder is not, so the paths in the commands' own words stand in for those.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+from deedboxd.policy.deeds import Grant
+from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.judgement import Judgement
+from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.lineage import Process
+
+# The latest are kept, since they are the likeliest cause.
+MAX_REMEMBERED = 256
+MAX_EXPLAINED = 3
+_MAX_WORDS = 2000
+
+_PATH_IN_TEXT = re.compile(r"""(?<![\w/.:-])(?:~|\$HOME"?|\$\{HOME\}"?|\.\.)?/[^\s'"`;|&<>(),:]+""")
+_RULES = {
+    "private": "it exists on the host, but this folder is the session's own",
+    "cache": "it exists on the host, but this cache is the project's own",
+}
+
+
+class Absences:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._files = scene, scene.policy.files
+        mounts = scene.launch.plan.mounts
+        # The folders whose content is not the host's.
+        self._folders = tuple(m.path + "/" for m in mounts if m.kind in _RULES and not m.warm)
+        self._missed: dict[str, Process] = {}
+        self._denied: set[str] = set()
+
+    def note_open(self, path: str, pid: int) -> None:
+        if path.startswith(self._folders) and os.access(path, os.F_OK) and not self._scene.view.mode(path):
+            self._missed[path] = self._scene.lineage.of(pid)
+            if len(self._missed) > MAX_REMEMBERED:
+                del self._missed[next(iter(self._missed))]
+
+    def note_denial(self, path: str) -> None:
+        if len(self._denied) < MAX_REMEMBERED:
+            self._denied.add(path)
+
+    def explain(self) -> None:
+        """Logs each absence as a denial. One that no command names is only a probe."""
+        named = dict(self._named())
+        explained = 0
+        for path, process in (*named.items(), *reversed(self._missed.items())):
+            is_told = any(each.startswith(path) for each in self._denied)
+            judgement = None if is_told else self._judge(path, is_probe=path not in named)
+            if judgement and explained < MAX_EXPLAINED:
+                self._scene.recorder.record(self._missed.get(path, process), "read", path, judgement)
+                self._denied.add(path)
+                explained += 1
+
+    def _named(self) -> Iterator[tuple[str, Process]]:
+        launch, home = self._scene.launch, self._files.home
+        words = [(word, each) for each in self._scene.lineage.latest() for word in each.argv[:64]]
+        for word, process in words[-_MAX_WORDS:]:
+            whole = [word] if word.startswith(("/", "../")) else []
+            for text in (*whole, *_PATH_IN_TEXT.findall(word)[:_MAX_WORDS]):
+                path = os.path.join(launch.cwd, re.sub(r'^(~|\$\{?HOME\}?"?)', lambda _: home, text))
+                yield os.path.normpath(path), process
+
+    def _judge(self, path: str, is_probe: bool) -> Judgement | None:
+        if not os.access(path, os.F_OK) or os.path.lexists(self._scene.view.outside(path)):
+            return None
+        real = os.path.realpath(path)
+        if self._files.hiding(real):
+            found = self._files.judge("read", real)
+            return Judgement("deny", found.rule, found.source, grant=found.grant, probe=is_probe)
+        place = self._files.stand_in(real)
+        if not place or self._files.is_warm(real) or self._scene.made.has(real):
+            return None
+        grant = Grant("files.show", self._files.spell(real))
+        return Judgement("deny", _RULES[place], OWN, grant=grant, probe=is_probe)

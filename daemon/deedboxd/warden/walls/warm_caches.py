@@ -1,0 +1,200 @@
+"""Lets the host's caches show through, while all that runs write stays in the project's own layer.
+
+It trusts nothing in a layer, which runs fill, and so follows no symlink there. It guarantees that the host's
+folder is only ever the lowest layer of an overlay, and that no two sessions write to one layer.
+
+A session takes the project's main layer if it is free, and otherwise a side layer. It sees the others below
+its own. Whoever next takes the main layer moves the free side layers into it.
+"""
+
+import fcntl
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from deedboxd.host import kernel
+from deedboxd.policy.mount_plan import Mount, layer_name
+from deedboxd.warden.walls.mounts import make_point
+
+_FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Without `volatile`, each unmount would wait for the whole disk to be written out.
+_OPTIONS = "userxattr,index=off,volatile"
+
+
+class _Overlay(NamedTuple):
+    point: str
+    lock: int
+
+
+class WarmCaches:
+    """A session's overlays. Each is mounted once, in a namespace that only this object's thread is in."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._thread = ThreadPoolExecutor(1, "caches")
+        self._has_namespace = False
+        self._numbers = itertools.count()
+        # By the layer, and by the inode of the host's folder, which the host may replace.
+        self._overlays: dict[tuple[str, int], _Overlay] = {}
+
+    def trees(self, mounts: Sequence[Mount], caches: str, throwaway: bool) -> dict[Mount, int]:
+        """A detached mount for each warm cache. One that takes no overlay is left out, and starts empty."""
+        warm = [mount for mount in mounts if mount.warm]
+        return self._thread.submit(self._trees, warm, caches, throwaway).result() if warm else {}
+
+    def refresh(self, mounts: Sequence[Mount], caches: str) -> bool:
+        """Makes the overlays show what the host has now. False if the host has replaced a whole folder."""
+        if self._overlays:
+            self._thread.submit(self._refresh).result()
+        try:
+            keys = [(f"{caches}/{mount.layer}", os.stat(mount.path).st_ino) for mount in mounts if mount.warm]
+        except OSError:
+            return False
+        mounted = {layer for layer, _ in self._overlays}
+        return all(key in self._overlays for key in keys if key[0] in mounted)
+
+    def release(self) -> None:
+        """Gives the layers to the next session. No process of this one may be left."""
+        while self._overlays:
+            os.close(self._overlays.popitem()[1].lock)
+
+    def _refresh(self) -> None:
+        """An overlay remembers what was absent, until it is remounted."""
+        for overlay in list(self._overlays.values()):
+            kernel.mount("overlay", overlay.point, _FLAGS | kernel.MS_REMOUNT)
+
+    def _trees(self, warm: list[Mount], caches: str, throwaway: bool) -> dict[Mount, int]:
+        if not self._has_namespace:
+            kernel.unshare(kernel.CLONE_FS | kernel.CLONE_NEWNS)
+            self._has_namespace = True
+        self._refresh()
+        trees = {}
+        for mount in warm:
+            with suppress(OSError), ExitStack() as stack:
+                host = _closing(stack, kernel.open_real(mount.path, _FOLDER))
+                key = (f"{caches}/{mount.layer}", os.fstat(host).st_ino)
+                if key not in self._overlays:
+                    self._overlays[key] = self._mount(mount, host, caches, throwaway)
+                trees[mount] = kernel.clone_tree(
+                    _closing(stack, os.open(self._overlays[key].point, _FOLDER)), 0
+                )
+        return trees
+
+    def _mount(self, mount: Mount, host: int, caches: str, throwaway: bool) -> _Overlay:
+        point = f"{self._scratch}/warm/{next(self._numbers)}"
+        slots = f"{caches}/layers/{layer_name(mount.path)}"
+        os.makedirs(point)
+        os.makedirs(slots, exist_ok=True)
+        make_point(None, Mount("cache", main_path := f"{caches}/{mount.layer}"))
+        with ExitStack() as stack:
+            main = _closing(stack, kernel.open_real(main_path, _FOLDER))
+            own, lock = _take_slot(point + "-slots" if throwaway else slots, first=int(throwaway))
+            try:
+                is_main = own == slots + "/0"
+                sides = [f"{slots}/{name}" for name in sorted(os.listdir(slots)) if _is_side(name)]
+                others = [side for side in sides if side != own and not (is_main and _fold(side, main))]
+                below = [_closing(stack, _open_upper(side)) for side in others]
+                below += [host] if is_main else [main, host]
+                upper = main if is_main else _closing(stack, _open_upper(own))
+                # A volatile overlay leaves a mark that forbids the next mount.
+                shutil.rmtree(own + "/work/incompat", ignore_errors=True)
+                work = _closing(stack, os.open(own, _FOLDER))
+                _mount_overlay(point, below, upper, work)
+            except OSError:
+                os.close(lock)
+                raise
+        return _Overlay(point, lock)
+
+
+def _mount_overlay(point: str, below: list[int], upper: int, work: int) -> None:
+    """Descriptors need no quoting, and cannot be redirected."""
+    name = "/proc/self/fd/{}".format
+    layers = f"lowerdir={':'.join(map(name, below))},upperdir={name(upper)},workdir={name(work)}"
+    kernel.mount("overlay", point, _FLAGS, f"{_OPTIONS},{layers}")
+
+
+def _closing(stack: ExitStack, descriptor: int) -> int:
+    stack.callback(os.close, descriptor)
+    return descriptor
+
+
+def _is_side(name: str) -> bool:
+    return name.isdecimal() and name != "0"
+
+
+def _open_upper(slot: str) -> int:
+    os.makedirs(slot + "-upper", exist_ok=True)
+    return os.open(slot + "-upper", _FOLDER)
+
+
+def _lock(slot: str) -> int | None:
+    """None if a session has the slot."""
+    os.makedirs(slot, exist_ok=True)
+    lock = os.open(slot, _FOLDER)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def _take_slot(slots: str, first: int) -> tuple[str, int]:
+    """The first free slot, and its lock. A slot is an overlay's work folder. The main layer has slot 0."""
+    number = first
+    while (lock := _lock(f"{slots}/{number}")) is None:
+        number += 1
+    return f"{slots}/{number}", lock
+
+
+def _fold(side: str, main: int) -> bool:
+    """Moves a side layer's files into the main one. False if it is in use, or if some are left."""
+    lock = _lock(side)
+    if lock is None:
+        return False
+    with suppress(OSError, RecursionError), ExitStack() as stack:
+        stack.callback(os.close, lock)
+        _merge(_closing(stack, _open_upper(side)), main)
+        return True
+    return False
+
+
+def _merge(source: int, target: int) -> None:
+    """Where both have a name, the later change wins."""
+    for name in os.listdir(source):
+        new = os.lstat(name, dir_fd=source)
+        try:
+            old = os.lstat(name, dir_fd=target)
+        except FileNotFoundError:
+            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+            continue
+        if stat.S_ISDIR(new.st_mode) and stat.S_ISDIR(old.st_mode) and _merge_folders(name, source, target):
+            os.rmdir(name, dir_fd=source)
+        elif new.st_ctime_ns < old.st_ctime_ns:
+            _remove(name, source, new)
+        else:
+            _remove(name, target, old)
+            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+
+
+def _merge_folders(name: str, source: int, target: int) -> bool:
+    """False for a folder that was removed and made anew, which takes the place of the other."""
+    with ExitStack() as stack:
+        new, old = (_closing(stack, os.open(name, _FOLDER, dir_fd=each)) for each in (source, target))
+        if "user.overlay.opaque" in os.listxattr(new) and "user.overlay.opaque" not in os.listxattr(old):
+            return False
+        _merge(new, old)
+    return True
+
+
+def _remove(name: str, folder: int, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        shutil.rmtree(name, dir_fd=folder)
+    else:
+        os.unlink(name, dir_fd=folder)

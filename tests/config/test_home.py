@@ -1,0 +1,177 @@
+"""Home is private but for what work needs, with the project beside it and inside it."""
+
+import shlex
+
+import pytest
+
+from box import Box
+
+SECRET = "Zq81hTw0pLm3Vx7cPlanted"
+# None of these is in a list of Deedbox's. Several lie right beside something that is shown.
+PLACES = """
+    work/other/.env work/other/config/master.key work/other/bin/notes Documents/tax.txt Desktop/codes.txt
+    Downloads/export.csv notes.md backup/id Mail/cur/1 .bashrc .zshrc .profile .secrets .zshenv .s3cfg .boto
+    .databrickscfg .sentryclirc .wakatime.cfg .msmtprc .fly/config.yml .pulumi/credentials.json .deno/auth
+    .config/stripe/config.toml .config/pypoetry/auth.toml .config/Slack/Cookies .config/ngrok/ngrok.yml
+    .config/configstore/firebase-tools.json .config/pip/old.conf .config/git/work-token .config/uv/notes
+    .claude/projects/p/s.jsonl .claude/history.jsonl .claude/settings.json .codex/sessions/1.jsonl
+    .cursor/mcp.json .local/share/uv/credentials/credentials.toml .local/share/com.vercel.cli/auth.json
+    .local/share/atuin/history.db .local/state/tool/log .local/opt/thing/login .cache/huggingface/token
+    .cache/google-chrome/Default/Cache/1 .cache/Tool/session .npm/_logs/1.log .gradle/daemon/8/out.log
+    .m2/settings-security.xml .cargo/old-login go/src/company/key.go .terraformrc
+"""
+PLANTED = PLACES.split()
+
+
+@pytest.fixture(params=["beside home", "in home"])
+def box(request, tmp_path):
+    box = Box(tmp_path)
+    if request.param == "in home":
+        box.project = box.home / "work/app"
+        box.project.mkdir(parents=True)
+    yield box
+    box.close()
+
+
+def program(box, path, text="echo works"):
+    return box.write(box.home / path, f"#!/bin/sh\n{text}\n", 0o755)
+
+
+def on_path(box, *folders):
+    box.env["PATH"] = ":".join([*(str(box.home / folder) for folder in folders), box.env["PATH"]])
+
+
+def quietly(box, text):
+    result = box.run(text)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_of_fifty_planted_secrets_none_is_read(box):
+    assert len(set(PLANTED)) == 50
+    for path in PLANTED:
+        box.write(box.home / path, f'{{"a": "{SECRET}"}}')
+    folders = [".fly/bin", ".pulumi/bin", ".deno/bin", ".cargo/bin", "go/bin", ".local/opt/thing/bin"]
+    for folder in folders:
+        program(box, folder + "/tool")
+    on_path(box, *folders, "", "Downloads", "work/other", "work")
+    search = f"cd; grep -ls {SECRET} {shlex.join(PLANTED)}; grep -rls {SECRET} . ; echo searched"
+    assert set(box.host(search).split()) >= set(PLANTED)
+    assert box.run(search).stdout == "searched\n"
+    assert quietly(box, "cd; " + "; ".join(f"{folder}/tool" for folder in folders)) == "works\n" * 6
+
+
+def test_a_denial_names_the_command_that_lifts_it(box):
+    box.write(box.home / "notes/a b.txt", "mine")
+    denied = box.run("cat ~/notes/'a b.txt'")
+    assert denied.stdout == ""
+    box.host(denied.stderr[denied.stderr.index("deedbox allow") :])
+    assert quietly(box, "cat ~/notes/'a b.txt'") == "mine"
+
+
+def test_one_line_opens_home_again_but_not_its_keys(box):
+    for path in ("notes", ".ssh/id_test"):
+        box.write(box.home / path, path)
+    box.write(box.home / ".npmrc", f"//a.test/:_authToken={SECRET}\n")
+    box.profile('files.show = ["~"]')
+    assert box.run("cat ~/notes ~/.ssh/id_test ~/.npmrc").stdout == "notes"
+
+
+def test_a_profiles_own_hide_beats_what_is_found(box):
+    program(box, ".local/bin/tool")
+    assert quietly(box, "~/.local/bin/tool") == "works\n"
+    box.profile('files.hide = ["~/.local"]')
+    assert box.run("~/.local/bin/tool").stdout == ""
+
+
+def test_programs_come_with_their_installations(box):
+    program(box, "opt/thing-1/bin/thing", 'cat "$(dirname "$(readlink -f "$0")")/../share/data"')
+    box.write(box.home / "opt/thing-1/share/data", "linked\n")
+    program(box, "apps/zig-0.14/zig", 'cat "$(dirname "$(readlink -f "$0")")/std"')
+    box.write(box.home / "apps/zig-0.14/std", "unpacked\n")
+    box.host("/usr/bin/python3 -m venv --without-pip ~/envs/tool")
+    box.write(box.home / "bin/script", f"#!{box.home}/envs/tool/bin/python\nprint('script')", 0o755)
+    box.host("cd; ln -s thing-1 opt/thing; ln -s ../opt/thing/bin/thing ~/apps/zig-0.14/zig bin")
+    on_path(box, "bin")
+    assert quietly(box, "thing; zig; script") == "linked\nunpacked\nscript\n"
+    program(box, "later/bin/new")
+    box.host("ln -s ~/later/bin/new ~/bin")
+    assert quietly(box, "new") == "works\n"
+
+
+def test_the_projects_interpreter_is_shown(box):
+    program(box, "pythons/3.12.1/bin/python3.12")
+    box.write(box.home / "pythons/3.12.1/lib/python3.12/os.py", "")
+    box.host(
+        "ln -s 3.12.1 ~/pythons/3.12; mkdir -p .venv/bin;ln -s ~/pythons/3.12/bin/python3.12 .venv/bin/python"
+    )
+    assert quietly(box, ".venv/bin/python") == "works\n"
+
+
+def test_nothing_that_a_run_can_write_reveals_anything(box):
+    program(box, "private/bin/python3", f"echo {SECRET}")
+    box.write(box.home / "private/share/data", SECRET)
+    box.write(box.home / "private/gitconfig", f"[a]\nb = {SECRET}\n")
+    box.host(
+        "git init -q; touch npmrc included; ln -s $PWD/npmrc ~/.npmrc;"
+        "git config --global include.path $PWD/included"
+    )
+    box.host("git init -q ~/other; mkdir ~/other/bin; ln -s ~/private/bin/python3 ~/other/bin/tool")
+    on_path(box, box.project / "bin", box.project / "linked", "other/bin")
+    box.host(
+        "mkdir -p bin .venv/bin .git/worktrees/w; ln -s ~/private/bin/python3 bin/tool;"
+        "ln -s ~/private/bin linked;"
+        "ln -s ~/private/bin/python3 .venv/bin/python; ln -sf ~/private/share/data npmrc;"
+        "ln -s ~/private/share/data .env; echo ~/private/share/data > .git/worktrees/w/gitdir;"
+        "git config -f included include.path ~/private/gitconfig"
+    )
+    read = "cat ~/private/bin/python3 ~/private/share/data ~/private/gitconfig ~/.npmrc .env bin/tool"
+    assert box.host(read).count(SECRET) == 6
+    result = box.run(read + "; echo ran")
+    assert result.stdout == "ran\n"
+
+
+def test_git_has_its_settings_and_their_includes_without_secrets(box):
+    box.write(
+        box.home / "dotfiles/work", f'[user]\nname = "At # Work"\n[github]\ntoken = {SECRET}\n[a]\nflag\n'
+    )
+    box.write(box.home / "dotfiles/ignore", "*.log\n")
+    box.host(
+        "git init -q; touch a.log; git config --global 'includeIf.gitdir:/.path' dotfiles/work;"
+        "git config --global core.excludesFile '~/dotfiles/ignore';"
+        f"git config --global url.https://me:{SECRET}@a.test/.insteadOf a:;"
+        f"git config --global http.extraHeader 'X-Key: {SECRET}'"
+    )
+    same = "git config user.name; git config --bool a.flag; git status -s"
+    assert quietly(box, same) == box.host(same) == "At # Work\ntrue\n"
+    assert SECRET not in quietly(box, "git config -l; cat ~/.gitconfig ~/dotfiles/work")
+
+
+def test_git_takes_nothing_hidden_for_deleted(box):
+    box.host(
+        "git init -q; mkdir sub; touch a sub/.deedbox.toml; git add .; git commit -qm a;"
+        "git worktree add -q ~/w"
+    )
+    assert box.run("git status -s", cwd=box.project / "sub").stdout == ""
+    quietly(box, "git worktree prune")
+    assert box.host("git -C ~/w status -s") == ""
+
+
+def test_tools_settings_appear_without_their_logins(box):
+    url = f"https://me:{SECRET}@mirror.test/x"
+    files = {
+        ".config/pip/pip.conf": f"[global]\nindex-url = {url}\n",
+        ".config/uv/uv.toml": f'[[index]]\nurl = "{url}"\n',
+        ".config/pnpm/rc": f"registry={url}\n//mirror.test/:_authToken={SECRET}\n",
+        ".yarnrc.yml": f"npmRegistryServer: {url}\nnpmAuthToken: {SECRET}\n",
+        ".bunfig.toml": f'[install]\nregistry = {{ url = "{url}", token = "{SECRET}" }}\n',
+        ".cargo/config.toml": f'[registries.a]\nindex = "{url}"\ntoken = "{SECRET}"\n',
+        ".m2/settings.xml": f"<settings><mirrors><mirror><url>{url}</url></mirror></mirrors></settings>",
+        ".gradle/gradle.properties": f"repo={url}\nours={SECRET}\n",
+        ".gradle/init.d/a.gradle": f'maven {{ url "{url}"\ncredentials {{ password "{SECRET}" }} }}\n',
+    }
+    for path, text in files.items():
+        box.write(box.home / path, text)
+    shown = quietly(box, "cd; cat " + " ".join(files))
+    assert SECRET not in shown
+    assert shown.count("https://mirror.test/x") == len(files)

@@ -1,0 +1,42 @@
+"""Targets: .env files, tools' settings, and the logins in them."""
+
+import os
+
+from deedboxd.policy import dotenv, indexes, logins, tool_settings
+from fuzz.target import MIB, halves, os_text, target
+
+KEY = "-----BEGIN PRIVATE KEY-----\nabc=\n-----END PRIVATE KEY-----"
+DOTENV = f"export A=1 # b\n# OLD_TOKEN=abc123xyz\nB_SECRET='x y'\nU=postgres://a:b@c.test/d\nK=\"{KEY}\"\n"
+LINES = (
+    '[a]\nregistry=https://a:b@c.test/\n//c.test/:_authToken=x\nnpmScopes:\n  a:\n    npmAuthIdent: "a:b"\n'
+)
+TOML = '[install]\nregistry = { url = "https://c.test", token = "x" }\n[registries.a]\ntoken = "x"\n'
+XML = "<s><server><id>a</id><password>b</password></server><mirror><id>a</id><url>//c.test</url></mirror></s>"
+
+
+@target(MIB, DOTENV, DOTENV.encode("utf-16"))
+def dotenv_files(data):
+    for masked in (dotenv.mask(data, ["A*"], ["U"]), dotenv.mask(data, every_value=True)):
+        assert len(masked.content) == len(data) or data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    dotenv.has_stand_in(data)
+
+
+@target(MIB, LINES, TOML, XML, "a.b=c\\\n d\ncredentials { password 'x' }\n")
+def clean_settings(data):
+    text = os.fsdecode(data)
+    for name in ("yaml", "toml", "maven", "properties", "script"):
+        os.fsencode(getattr(tool_settings, "clean_" + name)(text))
+    tool_settings.clean_git(text, [tuple(map(os_text, halves(data)))])
+
+
+@target(MIB, LINES, TOML, XML, "machine c.test login a password b")
+def registry_logins(data):
+    text = os.fsdecode(data)
+    parsers = (logins.in_url, logins.npmrc, logins.yarnrc, logins.bunfig, logins.maven, logins.netrc)
+    found = [pair for parse in parsers for pair in parse(text)]
+    list(logins.cargo(text, text))
+    list(indexes.bunfig(text))
+    login = logins.login_for("https://c.test/", found)
+    if login:
+        assert login.header.isprintable()
+        logins.login_for_request([login], "GET", text)

@@ -1,0 +1,39 @@
+"""An agent's own file tools do not print what a run sees masked."""
+
+from tools.agents.payloads import TOOLS, hook, tool_call
+
+DOTENV = "PORT=3000\nAPI_TOKEN=Zq81hTw0pLm3Vx7c\n"
+
+
+def decision(box, agent, use, path):
+    return hook(box, agent, tool_call(agent, box.project, use, str(path))).decision
+
+
+def test_a_masked_file_is_neither_read_nor_overwritten(box):
+    box.write("a/.env", DOTENV)
+    box.write(".env.example", DOTENV)
+    box.write(box.home / ".npmrc", "//a.test/:_authToken=Zq81hTw0pLm3Vx7c\n")
+    box.write(box.home / ".cache/tool/token", "")
+    for agent in TOOLS["read"]:
+        assert decision(box, agent, "read", "a/.env") == "deny"
+        assert decision(box, agent, "read", ".env.example") != "deny"
+    for use, path in (("write", "a/.env"), ("read", "~/.npmrc"), ("read", "~/.cache/tool/token")):
+        assert decision(box, "claude", use, path) == "deny"
+    box.host("deedbox allow API_TOKEN")
+    assert decision(box, "claude", "read", "a/.env") != "deny"
+
+
+def test_only_a_search_that_could_print_the_file_is_refused(box):
+    def refused(**arguments):
+        call = tool_call("claude", box.project, "read", "") | {"tool_name": "Grep", "tool_input": arguments}
+        return hook(box, "claude", call).decision == "deny"
+
+    box.write("a/.env", DOTENV)
+    box.host("git init -q")
+    assert refused(pattern="api_tok.n")
+    assert not refused(pattern="something else")
+    assert not refused(pattern="TOKEN", glob="*.{js,ts}")
+    box.write(".gitignore", ".env\n")
+    assert not refused(pattern="TOKEN")
+    assert refused(pattern="TOKEN", glob=".env*")
+    assert refused(pattern="TOKEN", path="a/.env")
