@@ -275,3 +275,10 @@ def test_the_tests_commands_get_the_same_python_and_git_inside_and_outside(box):
     text = "command -v python git; python --version; git --version"
     assert box.run(text).stdout == box.host(text)
     assert box.host("python --version") == f"Python {platform.python_version()}\n"
+
+
+def test_a_terminal_can_be_opened_again_by_each_of_its_names(box):
+    text = "echo a >/dev/stdout && echo b >>/dev/stderr && echo c >/dev/tty && : </dev/stdin && echo $((6*7))"
+    terminal = Terminal(box, "-c", text)
+    terminal.expect("a\r\nb\r\nc\r\n42")
+    assert terminal.process.wait() == 0

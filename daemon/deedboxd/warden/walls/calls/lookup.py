@@ -21,6 +21,7 @@ from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD
 
 MAX_LINKS = 40
+PTS_MAJOR = 136
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _DELETED = " (deleted)"
 _PROCESS_FOLDER = re.compile(r"/proc/(\d+)(/|$)")
@@ -207,6 +208,8 @@ class Lookup:
 
     def _file(self, descriptor: int) -> Place:
         path, found = name_of(descriptor), os.fstat(descriptor)
+        if stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == PTS_MAJOR:
+            path = f"/dev/pts/{os.minor(found.st_rdev)}"  # the daemon opened it, by a path of its own
         if path.endswith(_DELETED) and not self._is_at(path, found):
             return Place(descriptor, "", path.removesuffix(_DELETED), found, unlinked=True)
         return Place(descriptor, "", path, found)

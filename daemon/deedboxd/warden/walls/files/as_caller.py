@@ -22,7 +22,7 @@ from deedboxd.host import kernel
 from deedboxd.host.syscalls import NUMBER
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.listener import Call, Listener
-from deedboxd.warden.walls.calls.lookup import Lookup, Place, status_numbers
+from deedboxd.warden.walls.calls.lookup import PTS_MAJOR, Lookup, Place, status_numbers
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 _HEADER = struct.pack("Ii", _LINUX_CAPABILITY_VERSION_3, 0)
 # Effective, permitted and inheritable, for the lower and then for the upper 32 capabilities.
 _SETS = struct.Struct("6I")
-_TTY, _PTS_MAJOR = os.makedev(5, 0), 136
+_TTY = os.makedev(5, 0)
 # All that Linux knows. open() ignores any other bit, and openat2() refuses it.
 _OPEN_FLAGS = 0o37777703
 _thread = threading.local()
@@ -117,7 +117,7 @@ def terminal_for(place: Place, lookup: Lookup, pid: int) -> Place:
     if not place.found or not stat.S_ISCHR(place.mode) or place.found.st_rdev != _TTY:
         return place
     terminal = int(kernel.stat_fields(pid)[7])
-    if os.major(terminal) != _PTS_MAJOR:
+    if os.major(terminal) != PTS_MAJOR:
         raise OSError(errno.ENXIO, "the process has no terminal")
     return lookup.target(kernel.AT_FDCWD, f"/dev/pts/{os.minor(terminal)}", False)
 
