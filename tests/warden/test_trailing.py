@@ -124,3 +124,10 @@ def test_how_long_each_is_waited_for(role, looks, alone, seconds):
 
     patience = trailing.Patience({"out"}, alone)
     assert next(look for look in range(10_000) if not patience.lasts(roles(look), look / 10)) == seconds * 10
+
+
+def test_what_a_daemon_does_is_laid_to_the_program_that_forked_it(box):
+    box.write("fork.pl", 'exit if fork; select undef, undef, undef, 0.01 until getppid == 1; open F, ">made"')
+    box.run("perl fork.pl; true")
+    (deed,) = (deed for deed in box.log("--last") if deed["kind"] == "write")
+    assert deed["chain"] == ["bash", "perl"]

@@ -15,6 +15,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from deedboxd.host import procfs
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
@@ -82,7 +83,7 @@ class Watcher:
     def holder_of(self, socket_inode: int) -> Actor | None:
         """The process of this run that has the socket open."""
         scene, wanted = self._scene, f"socket:[{socket_inode}]"
-        for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
+        for pid in sorted(procfs.host_pids(), reverse=True):
             with suppress(OSError):
                 if os.stat(f"/proc/{pid}/ns/mnt").st_ino != scene.view.identity:
                     continue

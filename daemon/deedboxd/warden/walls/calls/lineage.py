@@ -1,10 +1,13 @@
 """Knows which program each process of a run is, and the programs that led to it."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedboxd.host import procfs
 from deedboxd.host.kernel import stat_fields
 from deedboxd.policy.roles import Role
 from deedboxd.warden.walls.calls.lookup import status_numbers
@@ -88,10 +91,23 @@ class Lineage:
             model = self._first or Process(0, 0)
         else:
             model = self._find(parent, depth + 1)
+            if model.argv is self._first.argv:  # as it also is for an orphan
+                model = self._forked_from(thread, model)
         process = replace(model, pid=thread, ppid=parent, born=fields[22])
         if self._first:
             self._remember(process)
         return process
+
+    def _forked_from(self, pid: int, parent: Process) -> Process:
+        """A daemon's real parent has gone before it is first seen, but had the same program and arguments."""
+        with suppress(OSError):
+            path = os.readlink(f"/proc/{pid}/exe")
+            if path != parent.path:
+                argv = tuple(os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1])
+                for known in reversed(list(self._known.values())):
+                    if (known.path, known.argv) == (path, argv):
+                        return known
+        return parent
 
     def began(self, process: Process) -> None:
         """Notes an exec."""
@@ -105,6 +121,6 @@ class Lineage:
     def _remember(self, process: Process) -> None:
         self._known[process.pid] = process
         if len(self._known) > self._prune_at:
-            alive = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            alive = set(procfs.host_pids())
             self._known = {pid: known for pid, known in list(self._known.items()) if pid in alive}
             self._prune_at = max(_MIN_PRUNE, 2 * len(self._known))
