@@ -8,9 +8,21 @@ from deedbox.api.errors import DeedboxError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from deedbox.sdk import Client, Output, Remote, Result, Run
+    from deedbox.sdk import AsyncRun, AsyncSandbox, Client, Entry, Output, Remote, Result, Run, Sandbox
 
-__all__ = ["Client", "DeedboxError", "Output", "Remote", "Result", "Run", "__version__"]
+__all__ = [
+    "AsyncRun",
+    "AsyncSandbox",
+    "Client",
+    "DeedboxError",
+    "Entry",
+    "Output",
+    "Remote",
+    "Result",
+    "Run",
+    "Sandbox",
+    "__version__",
+]
 
 if not TYPE_CHECKING:
 

@@ -49,6 +49,8 @@ def caller_context(
     agent: str | None = None,
     deny_tools: Iterable[str] = (),
     allow_tools: Iterable[str] = (),
+    root: str | None = None,
 ) -> common_pb2.Context:
     """This process's folder and environment."""
-    return common_pb2.Context.FromString(dial.context(profile, agent, list(deny_tools), list(allow_tools)))
+    encoded = dial.rooted_context(root, profile, agent, list(deny_tools), list(allow_tools))
+    return common_pb2.Context.FromString(encoded)

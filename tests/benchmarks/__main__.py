@@ -10,6 +10,7 @@ from benchmarks.bench import scratch_bench
 
 PARTS = {
     "start": start.commands,
+    "sandbox": start.sandbox,
     "hook": start.hook,
     "compile": work.compile_large,
     "pytest": work.tests,

@@ -1,13 +1,16 @@
 """What each command and each hook call costs."""
 
+import itertools
 import json
 import os
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.bench import in_turns, ratio, row
 from box import TOOLS
+from deedbox import Sandbox
 
 _PEER_PATH = f"{TOOLS}/peers/node_modules/.bin:{TOOLS}/agents/node_modules/.bin:{os.environ['PATH']}"
 
@@ -61,6 +64,20 @@ def commands(bench):
     for peer in ("codex", "srt"):
         if not _installed(peer):
             yield row(peer, "-", "not installed")
+
+
+def sandbox(bench):
+    """Each has a root that the daemon has not seen. Closing it is not timed."""
+    roots = (bench.project / f"jobs/{number}" for number in itertools.count())
+    with ExitStack() as opened:
+
+        def first_command():
+            root = next(roots)
+            root.mkdir(parents=True)
+            assert opened.enter_context(Sandbox(root)).run("true").status == 0
+
+        times = in_turns({"bare": bench.bare("true"), "ours": first_command}, 40, before=opened.close)
+    yield ratio("A new Sandbox and its first command", times["ours"], times["bare"])
 
 
 def hook(bench):

@@ -14,6 +14,9 @@ RUN_VARIABLE = "DEEDBOX_RUN"
 # Where Deedbox looks for a program to start outside. A caller's PATH may hold a folder that a run wrote.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/nix/var/nix/profiles/default/bin"
 
+# The trailer in which a failed file call names the system's error.
+ERRNO_TRAILER = "deedbox-errno"
+
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 # Of the lines of `deedbox log --json`. A field can be added without raising it.
 EXPORT_VERSION = 1

@@ -8,7 +8,9 @@ import termios
 from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import grants_pb2 as api
+from deedbox.api.v1.common_pb2 import Context
 from deedbox.api.v1.grants_pb2_grpc import GrantsStub
+from deedbox.cli.options import add_root
 from deedbox.connection import caller_context, connect
 
 # Options that say what a word is: the profile's list, what the word is called, and the help.
@@ -32,16 +34,16 @@ def main(argv: list[str]) -> int:
     if options.revoke and not words:
         parser().error("--revoke needs the host, path or variable to take back. See them with --list")
     with connect() as channel:
-        stub = GrantsStub(channel)
+        stub, context = GrantsStub(channel), caller_context(root=options.root)
         if options.list:
-            _list(stub)
+            _list(stub, context)
         elif options.revoke:
             for word in words:
-                _revoke(stub, word)
+                _revoke(stub, context, word)
         elif words:
-            return max(_allow(stub, word, options.shared) for word in words)
+            return max(_allow(stub, context, word, options.shared) for word in words)
         else:
-            _go_through(stub, options.shared)
+            _go_through(stub, context, options.shared)
     return 0
 
 
@@ -60,6 +62,7 @@ def parser() -> argparse.ArgumentParser:
     )
     for option, (key, name, text) in _KINDS.items():
         made.add_argument(option, dest=key, action="append", default=[], metavar=name, help=text)
+    add_root(made)
     actions = made.add_mutually_exclusive_group()
     actions.add_argument("--shared", action="store_true", help="write it to .deedbox.toml, for everyone")
     actions.add_argument("--list", action="store_true", help="show this project's grants and held changes")
@@ -67,9 +70,9 @@ def parser() -> argparse.ArgumentParser:
     return made
 
 
-def _allow(stub: GrantsStub, word: api.GrantWord, shared: bool) -> int:
+def _allow(stub: GrantsStub, context: Context, word: api.GrantWord, shared: bool) -> int:
     """Returns the exit status: 1 if the person said no."""
-    found = stub.ProposeGrant(api.ProposeGrantRequest(context=caller_context(), word=word))
+    found = stub.ProposeGrant(api.ProposeGrantRequest(context=context, word=word))
     for offer in found.offers:
         if offer.link and not sys.stdin.isatty():
             raise DeedboxError(
@@ -81,17 +84,17 @@ def _allow(stub: GrantsStub, word: api.GrantWord, shared: bool) -> int:
                 return 1
         else:
             _show(offer)
-        _accept(stub, found, offer, shared)
+        _accept(stub, context, found, offer, shared)
     return 0
 
 
-def _go_through(stub: GrantsStub, shared: bool) -> None:
-    found = stub.ProposeGrant(api.ProposeGrantRequest(context=caller_context()))
+def _go_through(stub: GrantsStub, context: Context, shared: bool) -> None:
+    found = stub.ProposeGrant(api.ProposeGrantRequest(context=context))
     if not found.offers:
         print(f"In {_project(found)}, nothing is held, and no recent denial is left that a grant would lift.")
     for offer in found.offers:
         if _ask(offer):
-            _accept(stub, found, offer, shared)
+            _accept(stub, context, found, offer, shared)
 
 
 def _show(offer: api.Offer) -> None:
@@ -118,14 +121,14 @@ def _ask(offer: api.Offer) -> bool:
     return False
 
 
-def _accept(stub: GrantsStub, found: api.Offers, offer: api.Offer, shared: bool) -> None:
-    note = stub.AcceptOffer(api.AcceptOfferRequest(context=caller_context(), offer=offer, shared=shared)).note
+def _accept(stub: GrantsStub, context: Context, found: api.Offers, offer: api.Offer, shared: bool) -> None:
+    note = stub.AcceptOffer(api.AcceptOfferRequest(context=context, offer=offer, shared=shared)).note
     done = "Applied" if offer.held else f"Runs in {_project(found)} may now"
     print(f"{done} {offer.opens}. {note}".rstrip())
 
 
-def _list(stub: GrantsStub) -> None:
-    found = stub.ListGrants(api.ListGrantsRequest(context=caller_context()))
+def _list(stub: GrantsStub, context: Context) -> None:
+    found = stub.ListGrants(api.ListGrantsRequest(context=context))
     grants = [offer for offer in found.offers if not offer.held]
     print(f"Runs in {_project(found)} may:" if grants else f"{_project(found)} has no grants.")
     for offer in grants:
@@ -135,8 +138,8 @@ def _list(stub: GrantsStub) -> None:
             print(f"The host has not received {offer.opens}. To see and apply it: {offer.command}")
 
 
-def _revoke(stub: GrantsStub, word: api.GrantWord) -> None:
-    for offer in stub.RevokeGrant(api.RevokeGrantRequest(context=caller_context(), word=word)).offers:
+def _revoke(stub: GrantsStub, context: Context, word: api.GrantWord) -> None:
+    for offer in stub.RevokeGrant(api.RevokeGrantRequest(context=context, word=word)).offers:
         print(f"Dropped {offer.opens}." if offer.held else f"Revoked, from the next run on: {offer.opens}.")
 
 

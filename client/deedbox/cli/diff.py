@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options, is_terminal = parser().parse_args(argv), sys.stdout.isatty()
     request = undo_pb2.DiffRequest(
-        context=caller_context(),
+        context=caller_context(root=options.root),
         run=options.run,
         session=options.session,
         all=options.all,

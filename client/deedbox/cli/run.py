@@ -18,6 +18,7 @@ Run a command in the sandbox. Afterwards, list on stderr what it was denied.
 options:
   -c TEXT                 run TEXT with bash
   -p, --profile PROFILE   a built-in profile's name, or a path (default: the project's)
+  --root DIR              make DIR the project, and read no profile or rule file in it
   --session NAME          share a network, a /tmp and a process list with other runs
   --mode enforce|audit    audit lets forbidden commands and connections through, and logs them
   --agent NAME            apply only this agent's rules: claude, codex, gemini, copilot, cursor
@@ -31,7 +32,10 @@ options:
 The exit status is the command's: 128+N after signal N, 124 on time-out, and 125 when Deedbox
 itself failed."""
 
-_VALUED = ("-c", "--profile", "--session", "--mode", "--agent", "--timeout", "--deny-tool", "--allow-tool")
+_VALUED = (
+    *("-c", "--profile", "--root", "--session", "--mode", "--agent", "--timeout"),
+    *("--deny-tool", "--allow-tool"),
+)
 _SWITCHES = ("--dry-run", "--help")
 _SHORT = {"-p": "--profile", "-h": "--help"}
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -44,7 +48,8 @@ def main(argv: list[str]) -> int:
         print(HELP)
         return 0
     last = {name: values[-1] for name, values in flags.items()}
-    context = dial.context(
+    context = dial.rooted_context(
+        last.get("--root"),
         last.get("--profile"),
         last.get("--agent"),
         flags.get("--deny-tool", ()),

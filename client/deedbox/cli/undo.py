@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import undo_pb2, undo_pb2_grpc
+from deedbox.cli.options import add_root
 from deedbox.connection import caller_context, connect
 
 _EXIT_INCOMPLETE = 1
@@ -33,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
 
 def add_choice(parser: argparse.ArgumentParser) -> argparse._MutuallyExclusiveGroup:
     """The flags that choose runs, which `deedbox diff` has too."""
+    add_root(parser)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--run", metavar="ID", type=_run_id, help="this run; the start of its id will do")
     choice.add_argument(
@@ -58,7 +60,7 @@ def main(argv: list[str]) -> int:
     if (options.list or options.forget) and (options.dry_run or options.force):
         parser().error("--dry-run and --force go with an undo, not with --list or --forget")
     with connect() as channel:
-        changes, context = undo_pb2_grpc.ChangesStub(channel), caller_context()
+        changes, context = undo_pb2_grpc.ChangesStub(channel), caller_context(root=options.root)
         if options.list:
             runs = changes.ListChanges(undo_pb2.ListChangesRequest(context=context))
             print("\n".join(map(_listed, runs)) or "No run has changes in this project.")

@@ -48,6 +48,28 @@ def context(
     return b"".join(parts)
 
 
+def rooted_context(
+    root: str | None,
+    profile: str | None = None,
+    agent: str | None = None,
+    deny_tools: list[str] | tuple[str, ...] = (),
+    allow_tools: list[str] | tuple[str, ...] = (),
+) -> bytes:
+    """The same with an explicit root, which is also the current folder unless that lies in it."""
+    if root is None:
+        return context(profile, agent, deny_tools, allow_tools)
+    root, here = os.path.realpath(root), os.fsdecode(current_folder())
+    cwd = here if here.startswith(root + "/") else root
+    usual = context(profile and from_here(profile), agent, deny_tools, allow_tools, cwd)
+    return usual + field(Context.ROOT, os.fsencode(root))
+
+
+def from_here(profile: str) -> str:
+    """A profile's path starts where the caller stands, and never in a root, which runs can write."""
+    is_path = "/" in profile or "." in profile
+    return os.path.abspath(os.path.expanduser(profile)) if is_path else profile
+
+
 def current_folder() -> bytes:
     try:
         return os.getcwdb()

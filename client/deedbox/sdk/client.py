@@ -1,5 +1,6 @@
 """The SDK's connection to the daemon."""
 
+import json
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,6 +43,11 @@ class Place(TypedDict, total=False):
     env: Mapping[str, str]
     profile: Word
     agent: str
+    # As in the Context message.
+    root: Word
+    policy: Mapping[str, object]
+    variables: Mapping[str, str]
+    clean_env: bool
 
 
 class RunOptions(Place, total=False):
@@ -50,6 +56,9 @@ class RunOptions(Place, total=False):
     timeout: float
     merge_output: bool
     dry_run: bool
+    keep_shell: bool
+    # True, or its rows and columns.
+    pty: bool | tuple[int, int]
 
 
 class Client:
@@ -80,8 +89,8 @@ class Client:
 
     def check(self, text: str, **place: Unpack[Place]) -> rules_pb2.CheckTextResponse:
         """The agents' rules' verdict on the text. Nothing runs."""
-        _require_known(place, Place.__optional_keys__)
-        request = rules_pb2.CheckTextRequest(context=self._context(place), text=os.fsencode(text))
+        require_known(place, Place.__optional_keys__)
+        request = rules_pb2.CheckTextRequest(context=self.context(place), text=os.fsencode(text))
         with plain_errors():
             return rules_pb2_grpc.RulesStub(self.channel()).CheckText(request)
 
@@ -104,8 +113,8 @@ class Client:
 
     def changes(self, **place: Unpack[Place]) -> list[undo_pb2.ChangedRun]:
         """The project's runs and undos whose changes are kept, oldest first."""
-        _require_known(place, Place.__optional_keys__)
-        request = undo_pb2.ListChangesRequest(context=self._context(place))
+        require_known(place, Place.__optional_keys__)
+        request = undo_pb2.ListChangesRequest(context=self.context(place))
         with plain_errors():
             return list(undo_pb2_grpc.ChangesStub(self.channel()).ListChanges(request))
 
@@ -113,8 +122,8 @@ class Client:
         self, run: str = "", *, session: str | None = None, all: bool = False, **place: Unpack[Place]
     ) -> bytes:
         """What a run or a session changed, as a patch. With neither, the project's last run that did."""
-        _require_known(place, Place.__optional_keys__)
-        request = undo_pb2.DiffRequest(context=self._context(place), run=run, session=session, all=all)
+        require_known(place, Place.__optional_keys__)
+        request = undo_pb2.DiffRequest(context=self.context(place), run=run, session=session, all=all)
         with plain_errors():
             return b"".join(part.patch for part in undo_pb2_grpc.ChangesStub(self.channel()).Diff(request))
 
@@ -128,9 +137,9 @@ class Client:
         **place: Unpack[Place],
     ) -> undo_pb2.UndoResponse:
         """Takes those changes back. If a file has changed since, it raises and changes nothing."""
-        _require_known(place, Place.__optional_keys__)
+        require_known(place, Place.__optional_keys__)
         request = undo_pb2.UndoRequest(
-            context=self._context(place), run=run, session=session, dry_run=dry_run, force=force
+            context=self.context(place), run=run, session=session, dry_run=dry_run, force=force
         )
         with plain_errors():
             return undo_pb2_grpc.ChangesStub(self.channel()).Undo(request)
@@ -191,6 +200,26 @@ class Client:
                 self._daemon = self._identify_daemon()
             return self._channel
 
+    def context(self, place: Place) -> common_pb2.Context:
+        """The place as a message, for such a stub's requests."""
+        env, cwd = place.get("env"), os.fsencode(place.get("cwd") or "")
+        root, profile = os.fsencode(place.get("root", "")), os.fsdecode(place.get("profile") or "")
+        if "root" in place and not root:
+            raise ValueError("the root is empty")
+        if not self._remote:
+            root, profile = (os.path.abspath(root), dial.from_here(profile)) if root else (root, profile)
+            cwd = os.path.abspath(cwd or root or dial.current_folder())
+        return common_pb2.Context(
+            cwd=cwd,
+            env=dial.environment() if env is None and not self._remote else _entries(env or {}),
+            profile=os.fsencode(profile),
+            agent=place.get("agent", ""),
+            root=root,
+            policy=json.dumps(place["policy"], default=_as_json) if place.get("policy") else "",
+            variables=_entries(place.get("variables", {})),
+            clean_env=place.get("clean_env", False),
+        )
+
     def close(self) -> None:
         """Ends this client's unfinished runs. The daemon and named sessions stay."""
         with self._lock:
@@ -208,18 +237,8 @@ class Client:
         inherited, self._open, self._channel, self._lock = self._open, ExitStack(), None, threading.Lock()
         return inherited
 
-    def _context(self, place: Place) -> common_pb2.Context:
-        env, cwd = place.get("env"), os.fsencode(place.get("cwd") or "")
-        variables = [os.fsencode(f"{name}={value}") for name, value in (env or {}).items()]
-        return common_pb2.Context(
-            cwd=cwd if self._remote else os.path.abspath(cwd or os.fsencode(dial.current_folder())),
-            env=dial.environment() if env is None and not self._remote else variables,
-            profile=os.fsencode(place.get("profile") or ""),
-            agent=place.get("agent", ""),
-        )
-
     def _start_message(self, command: str | Sequence[Word], options: RunOptions) -> runs_pb2.Start:
-        start = _start_message(command, options, self._context(options))
+        start = _start_message(command, options, self.context(options))
         if not self._remote:
             start.resources.ParseFromString(resources.message())
         return start
@@ -235,7 +254,7 @@ class Client:
 def _start_message(
     command: str | Sequence[Word], options: RunOptions, context: common_pb2.Context
 ) -> runs_pb2.Start:
-    _require_known(options, RunOptions.__optional_keys__)
+    require_known(options, RunOptions.__optional_keys__)
     if not isinstance(command, str) and not command:
         raise ValueError("the list of arguments is empty")
     return runs_pb2.Start(
@@ -247,18 +266,41 @@ def _start_message(
         timeout_seconds=options.get("timeout", 0),
         merge_output=options.get("merge_output", False),
         dry_run=options.get("dry_run", False),
-        umask=_umask(),
+        keep_shell=options.get("keep_shell", False),
+        terminal=_terminal(options.get("pty", False)),
+        umask=current_umask(),
         client_version=VERSION,
     )
 
 
-def _require_known(options: Mapping[str, object], known: frozenset[str]) -> None:
+def _terminal(pty: bool | tuple[int, int]) -> runs_pb2.Terminal | None:
+    if not pty:
+        return None
+    rows, columns = (24, 80) if pty is True else pty
+    size = runs_pb2.TerminalSize(rows=rows, columns=columns)
+    return runs_pb2.Terminal(size=size, stdin=True, stdout=True, stderr=True)
+
+
+def _entries(variables: Mapping[str, str]) -> list[bytes]:
+    return [os.fsencode(f"{name}={value}") for name, value in variables.items()]
+
+
+def _as_json(value: object) -> object:
+    """For what JSON has no form of its own."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a policy holds tables, lists, text and numbers, and no {type(value).__name__}")
+
+
+def require_known(options: Mapping[str, object], known: frozenset[str]) -> None:
     """A misspelt `profile` must not quietly run the command under another one."""
     if unknown := options.keys() - known:
         raise TypeError(f"unknown option {min(unknown)!r}: choose from {', '.join(sorted(known))}")
 
 
-def _umask() -> int:
+def current_umask() -> int:
     """os.umask can only read the mask by changing it, which would race with other threads."""
     with open("/proc/self/status", "rb", buffering=0) as status:
         return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)

@@ -78,7 +78,11 @@ class Run:
 
     def send_signal(self, number: int) -> None:
         """Signals the run's foreground process group, ahead of any queued input."""
-        self._requests.signal(number)
+        self._requests.urge(runs_pb2.RunRequest(signal=number))
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Changes the size of the run's pty."""
+        self._requests.urge(runs_pb2.RunRequest(resize=runs_pb2.TerminalSize(rows=rows, columns=columns)))
 
     def cancel(self) -> None:
         """Ends the run, with no result."""
@@ -172,9 +176,9 @@ class _Requests:
                 self._input.append(runs_pb2.RunRequest(close_stdin=True))
                 self._changed.notify()
 
-    def signal(self, number: int) -> None:
+    def urge(self, request: runs_pb2.RunRequest) -> None:
         with self._changed:
-            self._urgent.append(runs_pb2.RunRequest(signal=number))
+            self._urgent.append(request)
             self._changed.notify()
 
     def credit(self, size: int) -> None:

@@ -11,7 +11,7 @@ from deedboxd.config.file_facts import FileFacts
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import RuleBook, load_rules
 from deedboxd.host.masked_files import MaskedFiles
-from deedboxd.host.project_root import find_project
+from deedboxd.host.project_root import project_for
 from deedboxd.policy.ceiling import with_flags
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.files import FilePolicy
@@ -52,12 +52,12 @@ def load_setting(
     timeout: float | None = None,
 ) -> Setting:
     """Raises Refusal if a profile or a rule file is broken or not trusted."""
-    project = project or find_project(context.cwd, context.home)
+    project = project or project_for(context)
     profile = with_flags(load_profile(project, context, folders), mode, timeout)
     rulebook = load_rules(project, context)
     facts = FileFacts(project, context, profile)
     entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
-    name = hashlib.sha256(os.fsencode(project.root)).hexdigest()[:16]
+    name = hashlib.sha256(os.fsencode(project.root + project.owner)).hexdigest()[:16]
     caches = f"{facts.real(folders.cache)}/projects/{name}"
     return Setting(project, profile, rulebook, _policy(terms), facts, caches)

@@ -31,6 +31,7 @@ from deedboxd.policy.loaded_settings import is_settings_file
 from deedboxd.policy.mount_plan import Mount, Plan, make_plan, sort_patterns, view_of
 from deedboxd.policy.patterns import PathPattern, from_profile, within
 from deedboxd.policy.profile import Profile
+from deedboxd.policy.workspace import entries_around
 
 # Each mount slows every run's start. Matches past these counts are left to the watcher.
 MAX_MATCH_MOUNTS = 32
@@ -79,6 +80,8 @@ class FileFacts(StatCache):
         entries += code_guards(project, context, self._profile, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
         self.home = home_view(project, context, _own_homes(), self._profile, declared)
+        if project.workspace:
+            entries += entries_around(project.workspace, context.home, context.env.get("PATH", ""))
         return (*entries, *self.home.entries, *self._surroundings(entries))
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:

@@ -205,6 +205,8 @@ def _entries_to_show(
 
 def _rest_of_repository(project: Project, home: str, paths: OwnPaths) -> Iterator[str]:
     """Git takes what it cannot see for deleted: files above the project, and the other worktrees."""
+    if project.workspace:
+        return
     top = project.git_dir and checkout_top(project.root, home)
     if top and top != project.root:
         yield top

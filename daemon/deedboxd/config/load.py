@@ -26,6 +26,7 @@ from deedboxd.policy.profile import Entry, Profile, Setting
 from deedboxd.policy.widening import widenings
 
 CEILING = "/etc/deedbox/profile.toml"
+NAMED = "the call's variables"
 
 _MAX_LISTED = 20
 
@@ -50,7 +51,8 @@ def load_profile(project: Project, context: Context, folders: Folders) -> Profil
         raise Refusal(f"{project.root} was moved or removed, with its profile. Start again where it is now")
     chosen = context.profile and (context.profile, context.cwd)
     agents_file = settings_file(project, context)
-    key = (project, context.home, chosen, context.vouched, folders.user_profile, folders.trust, agents_file)
+    given = (context.vouched, context.inline, context.named)
+    key = (project, context.home, chosen, given, folders.user_profile, folders.trust, agents_file)
 
     def load(stamps: Stamps) -> Profile:
         stamps.update((path, disk.stamp(path)) for path in (folders.trust, store_path(folders)))
@@ -80,7 +82,8 @@ def review_project(
     base.add_file(folders.user_profile)
     base.settings += context.vouched
     own = Reader(context.home, None if draft is None else {path: draft}, project.root)
-    own.add_file(path)
+    if project.workspace != project.root:
+        own.add_file(path)
     widened = widenings(base.settings, own.settings, project.root, context.home)
     return Review(path, base, own, widened, read_grants(folders, project.root))
 
@@ -101,7 +104,7 @@ def untrusted_message(review: Review) -> str:
 def assemble(review: Review, project: Project, context: Context, stamps: Stamps) -> Profile:
     """Merges the layers without asking about trust, and adds each file that it depends on to `stamps`."""
     own, chosen = review.own.settings, Reader(context.home, root=project.root)
-    _check_anchors(own, project)
+    _check_anchors([*own, *context.inline], project)
     if context.profile:
         # `-p strict` must not reveal what the project hides, so the project's narrowing stays.
         widened = set(review.widened)
@@ -112,6 +115,8 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     admin.add_file(CEILING)
     ceiling = _ceiling(admin, project, context)
     settings = [*review.base.settings, *own, *chosen.settings, *filter(ceiling.permits, review.granted)]
+    named = (Setting("env.pass", name, NAMED) for name in context.named)
+    settings += (*context.inline, *filter(ceiling.permits, named))
     if agents_file := settings_file(project, context):
         stamps[agents_file] = disk.stamp(agents_file)
         settings += filter(ceiling.permits, extra_folders(agents_file, merge(settings), project, context))

@@ -65,6 +65,8 @@ def locate(project: Project, context: Context) -> list[Location]:
             continue
         starts = {"system": SYSTEM, "user": own_folder(agent, context), "project": project.root.rstrip("/")}
         for scope, name in files:
+            if scope == "project" and project.workspace == project.root:
+                continue
             # When the project is the home folder, the user's entry comes later and wins.
             found |= {each.path: each for each in _expand(agent, scope, f"{starts[scope]}/{name}")}
             for start in others if scope == "project" else ():
@@ -84,7 +86,8 @@ def own_folder(agent: str, context: Context) -> str:
 def _other_starts(project: Project, cwd: str) -> Iterator[str]:
     """The folders below the root that the agent may have been started in."""
     while cwd != project.root and within(cwd, project.root):
-        yield cwd
+        if not (project.workspace and within(cwd, project.workspace)):
+            yield cwd
         cwd = os.path.dirname(cwd)
 
 

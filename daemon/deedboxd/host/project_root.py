@@ -9,8 +9,9 @@ import re
 import stat
 from collections.abc import Iterator
 
+from deedboxd.errors import Refusal
 from deedboxd.host.disk import is_readable, mode, peek, upwards
-from deedboxd.policy.context import Project
+from deedboxd.policy.context import Context, Project
 from deedboxd.policy.patterns import within
 
 PROFILE_NAME = ".deedbox.toml"
@@ -38,6 +39,22 @@ def find_project(cwd: str, home: str) -> Project:
                 return here
             repository = repository or here
     return repository or Project(cwd, writable=not within(home, cwd))
+
+
+def project_for(context: Context) -> Project:
+    return context.project or find_project(context.cwd, context.home)
+
+
+def project_at(root: str, home: str) -> Project:
+    """The folder as a project of its own. No git folder outside it counts, not even a linked worktree's."""
+    if not os.path.isdir(root):
+        raise Refusal(f"the root, {root}, is not a folder. Make it first")
+    if within(home, root):
+        raise Refusal(f"the root, {root}, holds your home, so runs could change all of that. Name another")
+    own, common = git_folders(root) if _is_checkout(root) else (None, None)
+    if own and common and within(own, root) and within(common, root):
+        return Project(root, True, own, common, workspace=root)
+    return Project(root, workspace=root)
 
 
 def profile_below(folder: str, depth: int = NESTED_DEPTH) -> str | None:

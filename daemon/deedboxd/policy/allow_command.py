@@ -30,9 +30,10 @@ _NEEDS_NO_OPTION = {
 }
 
 
-def allow_command(grant: Grant, root: str) -> str:
+def allow_command(grant: Grant, root: str, *, names_root: bool = False) -> str:
     """The whole command, for a grant in the project at `root`. It is printable, and on one line."""
-    return "deedbox allow " + _arguments(grant, root)
+    place = f"--root {shell_word(root)} " if names_root else ""
+    return "deedbox allow " + place + _arguments(grant, root)
 
 
 def grant_of(deed: Deed) -> Grant | None:

@@ -1,17 +1,19 @@
 """Decides which of the caller's variables a run sees, and why it lacks the others."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from deedboxd.policy.file_entries import MOVED_BY
 from deedboxd.policy.patterns import from_profile
 from deedboxd.policy.profile import Profile
 from deedboxd.policy.secret_values import is_secret, secret_parts
 
 _GIT_SETTING = re.compile(r"GIT_CONFIG_VALUE_\d+")
 _SHORTEST_MASKED = 4
+_EXPECTED = ("HOME", "PATH", "USER", "LOGNAME", "TZ", "LANG", "LC_*", *MOVED_BY)
 
 _PROXY = re.compile(r"(\w+_)?(HTTPS?|FTP|ALL|NO|SOCKS)_PROXY|NPM_CONFIG_(NO)?PROXY|(PIP|YARN)_PROXY")
 _SOCKETS = frozenset(
@@ -64,6 +66,17 @@ def scrub(env: Mapping[str, str], profile: Profile) -> Scrubbed:
         withheld.pop(name, None)
         secrets.update(secret_parts(name, entry.value))
     return Scrubbed(kept, frozenset(filter(_worth_masking, secrets)), dict(sorted(withheld.items())))
+
+
+def without_strays(env: Mapping[str, str], profile: Profile, named: Collection[str]) -> dict[str, str]:
+    """Only what any program expects, and what the caller or the profile names."""
+    passed = (entry.value for entry in profile.env.passed)
+    patterns = (*_EXPECTED, *passed, *(credential.env for credential in profile.network.credentials))
+    return {
+        name: value
+        for name, value in env.items()
+        if name in named or any(fnmatchcase(name, pattern) for pattern in patterns)
+    }
 
 
 def _worth_masking(value: str) -> bool:

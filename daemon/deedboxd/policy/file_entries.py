@@ -155,7 +155,12 @@ def _misplaced(cache: str, project: Project, home: str) -> bool:
 
 
 def _whole_project(level: Level, item: Entry, project: Project) -> Iterator[FileEntry]:
-    if project.writable:
+    if project.writable and project.workspace and level != "read_only":
+        # It ranks as the project does, so every limit within the project still outranks it.
+        yield FileEntry(
+            level, PathPattern(project.workspace), len(project.root), f'files.{level} "."', item.source
+        )
+    elif project.writable:
         for folder in filter(None, (project.root, project.git_dir, project.git_common_dir)):
             if folder == project.root or not within(folder, project.root):
                 yield literal(level, folder, f'files.{level} "."', item.source)

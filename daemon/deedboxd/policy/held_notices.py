@@ -23,7 +23,8 @@ def held_lines(paths: Iterable[str], hook_folders: Sequence[str], files: FilePol
         else:
             state = "keeps its old content, and git's change to it is held"
         spelt = files.spell(place)
-        command = allow_command(Grant("files.show", spelt), files.project.root)
+        root, names_root = files.project.root, files.project.workspace == files.project.root
+        command = allow_command(Grant("files.show", spelt), root, names_root=names_root)
         lines[place] = f"{spelt} {state}. To review and apply: {command}"
     more = [f"and {len(lines) - MAX_LINES} more are held: deedbox allow --list"] * (len(lines) > MAX_LINES)
     return [*list(lines.values())[:MAX_LINES], *more]

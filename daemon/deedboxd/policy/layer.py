@@ -37,6 +37,10 @@ def parse_layer(content: bytes, source: str) -> Layer:
         raise Refusal(f"{source}: not valid TOML: {error}") from None
     except RecursionError:
         raise Refusal(f"{source}: its lists or tables are nested too deeply") from None
+    return read_layer(document, source)
+
+
+def read_layer(document: dict[str, Any], source: str) -> Layer:
     try:
         _check_version(document.pop("version", FORMAT_VERSION))
         extends = [str(_checked("extends", filled, v)) for v in _list("extends", document.pop("extends", []))]

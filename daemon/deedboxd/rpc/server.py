@@ -22,12 +22,25 @@ from deedbox.api.v1 import (
     profiles_pb2_grpc,
     rules_pb2_grpc,
     runs_pb2_grpc,
+    sandboxes_pb2_grpc,
     undo_pb2_grpc,
     why_pb2_grpc,
 )
 from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
-from deedboxd.rpc.services import agents, approvals, compare, doctor, grants, log, profiles, runs, undo, why
+from deedboxd.rpc.services import (
+    agents,
+    approvals,
+    compare,
+    doctor,
+    grants,
+    log,
+    profiles,
+    runs,
+    sandboxes,
+    undo,
+    why,
+)
 from deedboxd.runs.daemon import Daemon
 
 MAX_CALLS = 512
@@ -62,6 +75,7 @@ def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
     """Adds every service, and returns their names."""
     shipping = Shipping(daemon.log, daemon.settings, daemon.stopping)
     shipping.start()
+    running = runs.Runs(daemon)
     services: dict[str, tuple[Callable[[Any, grpc.Server], None], object]] = {
         "Agents": (agents_pb2_grpc.add_AgentsServicer_to_server, agents.Agents(daemon)),
         "Approvals": (approvals_pb2_grpc.add_ApprovalsServicer_to_server, approvals.Approvals(daemon)),
@@ -73,7 +87,11 @@ def _add_services(server: grpc.Server, daemon: Daemon) -> list[str]:
         "Log": (log_pb2_grpc.add_LogServicer_to_server, log.LogService(daemon, shipping)),
         "Profiles": (profiles_pb2_grpc.add_ProfilesServicer_to_server, profiles.Profiles(daemon)),
         "Rules": (rules_pb2_grpc.add_RulesServicer_to_server, why.Rules()),
-        "Runs": (runs_pb2_grpc.add_RunsServicer_to_server, runs.Runs(daemon)),
+        "Runs": (runs_pb2_grpc.add_RunsServicer_to_server, running),
+        "Sandboxes": (
+            sandboxes_pb2_grpc.add_SandboxesServicer_to_server,
+            sandboxes.Sandboxes(daemon, running),
+        ),
     }
     for add, service in services.values():
         add(service, server)

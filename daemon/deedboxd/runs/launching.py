@@ -26,7 +26,7 @@ from deedboxd.policy import git_masking
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import DRY_SESSION, RunRecord
-from deedboxd.policy.environment import scrub
+from deedboxd.policy.environment import Scrubbed, scrub, without_strays
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Mode, Profile
@@ -37,6 +37,7 @@ from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import in_throwaway
 from deedboxd.runs.idle_rules import idle_rule_lines
+from deedboxd.runs.kept_shell import in_kept_shell
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.signing import with_signing
 from deedboxd.runs.tracking import Tracked
@@ -72,7 +73,9 @@ def prepare(
     """Raises Refusal, with nothing run, if any part of the protection cannot be had."""
     context = context or read_context(start.context)
     _check(start)
-    project = daemon.sessions.project_of(start.session) or project
+    project = daemon.sessions.project_of(start.session) or project or context.project
+    if project and context.project and not _is_same_place(project, context.project):
+        raise Refusal("the session began in another project or root. End it, or choose another name")
     project = project or find_project(
         (start.session and folder_of(daemon.folders, start.session)) or context.cwd, context.home
     )
@@ -96,6 +99,10 @@ def prepare(
         raise
 
 
+def _is_same_place(one: Project, other: Project) -> bool:
+    return (one.root, one.workspace) == (other.root, other.workspace)
+
+
 def _prepare_in(
     session: Session, daemon: Daemon, start: runs_pb2.Start, context: Context, setting: Setting, bwrap: str
 ) -> Prepared:
@@ -105,16 +112,16 @@ def _prepare_in(
     verdict = setting.rulebook.verdict(text, context.cwd)
     record = new_record(session.name, text, context, project, profile.mode, verdict)
     context, no_login = _with_login(context, profile)
-    scrubbed = scrub(context.env, profile)
+    scrubbed = _variables_of(start, context, profile)
     # A remote run's context is the daemon's own, whose variables the caller never had.
-    sent = {os.fsdecode(item.partition(b"=")[0]) for item in start.context.env}
+    sent = {os.fsdecode(item.partition(b"=")[0]) for item in _sent_variables(start)}
     withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
     daemon.withheld.note(project.root, withheld, text)
     named = check_withheld(text, withheld, context, setting.files)
     launch = replace(
         plain_launch(
             record.id,
-            argv or os.fsdecode(start.text),
+            argv or _text_to_run(start),
             context,
             setting,
             folders,
@@ -147,6 +154,22 @@ def _prepare_in(
         launch = replace(launch, journal=orders)
     warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
     return Prepared(session, tracked, launch, setting, [*warnings, *no_login, *named], withheld)
+
+
+def _sent_variables(start: runs_pb2.Start) -> list[bytes]:
+    return [*start.context.env, *start.context.variables]
+
+
+def _variables_of(start: runs_pb2.Start, context: Context, profile: Profile) -> Scrubbed:
+    if not context.clean_env:
+        return scrub(context.env, profile)
+    terminal = {"TERM": "xterm-256color"} if start.HasField("terminal") else {}
+    return scrub(terminal | without_strays(context.env, profile, context.named), profile)
+
+
+def _text_to_run(start: runs_pb2.Start) -> str:
+    text = os.fsdecode(start.text)
+    return in_kept_shell(text) if start.keep_shell else text
 
 
 def _with_login(context: Context, profile: Profile) -> tuple[Context, list[str]]:
@@ -232,15 +255,17 @@ def _check(start: runs_pb2.Start) -> None:
         raise Refusal(f"unknown mode {start.mode!r}: choose enforce or audit")
     if not start.timeout_seconds >= 0:
         raise Refusal("the time-out must be a positive number of seconds")
+    if start.keep_shell and (start.argv or not start.session):
+        raise Refusal("keep_shell needs a session, and text in place of a list of arguments")
     if start.dry_run and start.session:
         raise Refusal(
             "a dry run has a throwaway session of its own, so it cannot join another: drop --session"
         )
-    if len(start.argv) + 3 * len(start.context.env) > MAX_WORDS:
+    if len(start.argv) + 3 * len(_sent_variables(start)) > MAX_WORDS:
         raise Refusal(
             f"too many arguments and variables: the limit is {MAX_WORDS:,}, a variable counting as 3"
         )
-    for word in (start.text, *start.argv, *start.context.env, start.return_file):
+    for word in (os.fsencode(_text_to_run(start)), *start.argv, *_sent_variables(start), start.return_file):
         if b"\0" in word:
             raise Refusal("the command or its environment holds a NUL byte, which Linux cannot pass on")
         if len(word) > MAX_ARGUMENT_BYTES:

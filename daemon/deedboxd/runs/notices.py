@@ -1,7 +1,8 @@
 """The lines that tell a user, or an agent, what a run was refused."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from deedbox.api.text import printable
 from deedboxd.policy.allow_command import allow_command, grant_of
@@ -15,8 +16,11 @@ _MAX_ALIKE = 3
 _MAX_ACTION = 300
 
 
-def denial_lines(deeds: Iterable[Deed], root: str, *, with_probes: bool = False) -> list[str]:
+def denial_lines(
+    deeds: Iterable[Deed], root: str, *, with_probes: bool = False, names_root: bool = False
+) -> list[str]:
     """A line for each denial, with repeats folded, and one for all audited deeds. `root` is the project's."""
+    lifting = partial(allow_command, root=root, names_root=names_root)
     groups: dict[object, dict[str, list[Deed]]] = {}
     masked: dict[str, Deed] = {}
     audited = 0
@@ -30,8 +34,8 @@ def denial_lines(deeds: Iterable[Deed], root: str, *, with_probes: bool = False)
     lines: list[str] = []
     for alike in groups.values():
         shown = list(alike.items())[: 1 if len(alike) > _MAX_ALIKE else _MAX_ALIKE]
-        lines += (_line(action, same, len(alike) - len(shown), root) for action, same in shown)
-    lines += (_masked_line(deed, root) for deed in masked.values())
+        lines += (_line(action, same, len(alike) - len(shown), lifting) for action, same in shown)
+    lines += (_masked_line(deed, lifting) for deed in masked.values())
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES} more denials: deedbox log --last --denied"]
     if audited:
@@ -63,14 +67,14 @@ def action_of(deed: Deed) -> str:
     return text if len(text) <= _MAX_ACTION else text[:_MAX_ACTION] + "..."
 
 
-def _masked_line(deed: Deed, root: str) -> str:
-    lifting = allow_command(Grant("rules.log_only", deed.rule or ""), root)
+def _masked_line(deed: Deed, lifting: Callable[[Grant], str]) -> str:
+    command = lifting(Grant("rules.log_only", deed.rule or ""))
     return printable(
-        f"{deed.target} was loaded with its values masked: {deed.rule}. To only log it: {lifting}"
+        f"{deed.target} was loaded with its values masked: {deed.rule}. To only log it: {command}"
     )
 
 
-def _line(action: str, same: list[Deed], others: int, root: str) -> str:
+def _line(action: str, same: list[Deed], others: int, lifting: Callable[[Grant], str]) -> str:
     deed, count = same[0], sum(deed.count for deed in same)
     line = f"denied {deed.kind} {action}"
     line += f" and {others} more" if others else f" ({count} times)" if count > 1 else ""
@@ -80,5 +84,5 @@ def _line(action: str, same: list[Deed], others: int, root: str) -> str:
     line += f"; {deed.note}" if deed.note else ""
     if grant := grant_of(deed):
         purpose = "only log it" if grant.key == "rules.log_only" else "allow it"
-        line += f". To {purpose}: {allow_command(grant, root)}"
+        line += f". To {purpose}: {lifting(grant)}"
     return printable(line)

@@ -108,8 +108,12 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
+    project = prepared.setting.project
     notices += denial_lines(
-        telling, prepared.setting.project.root, with_probes=outcome.status != 0 and not real
+        telling,
+        project.root,
+        with_probes=outcome.status != 0 and not real,
+        names_root=project.workspace == project.root,
     )
     if 0 < outcome.status < min(_UNSTARTED) and not (error or notices or prepared.warnings):
         notices += _once_a_session(prepared.session, failure_line(prepared.withheld))

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -29,6 +29,11 @@ MAX_SESSIONS = 128
 MAX_RUNS = 256
 _WINDING_DOWN_SECONDS, _ENDING_SECONDS = 3, 15
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,128}")
+_SANDBOX_NAME = re.compile(r"(^|/)sandbox-[0-9a-f]{16}$")
+
+
+def new_sandbox_name() -> str:
+    return "sandbox-" + secrets.token_hex(8)
 
 
 class Session:
@@ -44,6 +49,8 @@ class Session:
         self.last_used = time.monotonic()
         self.ending = ""
         self.is_agents = False
+        # Whoever holds a sandbox's session is told of its end.
+        self.when_ended: Callable[[], None] = lambda: None
         # Set once its conversation is over, so that it ends with its last process.
         self._is_left = False
         # The last word on withheld variables, which a session's runs do not repeat.
@@ -98,6 +105,7 @@ class Session:
             self._approvals.forget(self)
             while self.runs:
                 self.runs.popitem()[1].release(self.ending)
+            self.when_ended()
 
     def _dispatch(self, message: object) -> None:
         match message:
@@ -155,7 +163,7 @@ class Sessions:
             session.end(session.place.complaint)
         return session.project if session and not session.ending else None
 
-    def open(self, name: str, project: Project) -> Session:
+    def open(self, name: str, project: Project, *, for_sandbox: bool = False) -> Session:
         """The session with this name, begun in the project if there is none. No name makes a new one."""
         if name and not _NAME.fullmatch(name):
             raise Refusal("a session's name has at most 128 characters, and no control characters")
@@ -163,6 +171,8 @@ class Sessions:
             session = self._join(name)
         if session:
             return session
+        if _SANDBOX_NAME.search(name) and not for_sandbox:
+            raise Refusal("the sandbox has ended: it was closed, its root moved, or its daemon stopped")
         # This starts git and waits for a warden, so it must not hold up other sessions' runs.
         new = Session(name or "run-" + secrets.token_hex(4), project, self.wardens, self._approvals)
         try:
@@ -219,7 +229,8 @@ class Sessions:
     def _end_idle(self) -> None:
         while not self._closed.wait(self._idle_seconds / 100):
             for session in self.all():
-                if not session.runs and time.monotonic() - session.last_used > self._idle_seconds:
+                is_in_use = session.runs or session.project.owner
+                if not is_in_use and time.monotonic() - session.last_used > self._idle_seconds:
                     session.end("the session was idle for too long")
 
 

@@ -52,6 +52,7 @@ class Tracked:
             cwd=context.cwd,
             profile=context.profile,
             agent=context.agent,
+            is_workspace=project.workspace == project.root,
             saves=saves,
         )
         orders = records.orders(header, self.log.secrets(self.record.id))

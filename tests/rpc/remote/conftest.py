@@ -57,14 +57,17 @@ class Server:
     def wait_until(self, state):
         wait_for(lambda: state in self.box.cli("daemon", "start").stdout)
 
-    def client(self, name="ci-1", signer=None, trusted=None):
+    def remote(self, name="ci-1", signer=None, trusted=None):
         signer, authority = signer or self.ours, (trusted or self.ours) / "ca.pem"
         files = {
             "cert_file": signer / f"{name}.pem",
             "key_file": signer / f"{name}.key",
             "ca_file": authority,
         }
-        return self._clients.enter_context(Client(Remote(self.address, **files)))
+        return Remote(self.address, **files)
+
+    def client(self, *args, **options):
+        return self._clients.enter_context(Client(self.remote(*args, **options)))
 
 
 @pytest.fixture

@@ -34,12 +34,25 @@ class Context(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     DENY_TOOLS_FIELD_NUMBER: _builtins.int
     ALLOW_TOOLS_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    VARIABLES_FIELD_NUMBER: _builtins.int
+    CLEAN_ENV_FIELD_NUMBER: _builtins.int
     cwd: _builtins.bytes
     """The caller's current folder, absolute."""
     profile: _builtins.bytes
     """A built-in profile's name, or a path. Empty selects the project's own."""
     agent: _builtins.str
     """Whose rules apply: claude, codex, gemini, copilot, cursor or antigravity. Empty means all found."""
+    root: _builtins.bytes
+    """Makes this folder the project, whatever lies above it. No profile or rule file in it is read, and what
+    surrounds it is private. It is absolute, and cwd lies in it or is empty. For a remote caller it starts at
+    the server's project and stays inside that, whose profile and rules still apply.
+    """
+    policy: _builtins.str
+    """A profile's tables as a JSON object, on top of the other layers. A remote caller's can only narrow."""
+    clean_env: _builtins.bool
+    """Of env, the run gets only HOME, PATH, the user's name, the locale, tools' folders and what a profile passes."""
     @_builtins.property
     def env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The caller's environment, as NAME=VALUE. The daemon drops secrets before a run sees it."""
@@ -50,6 +63,10 @@ class Context(_message.Message):
 
     @_builtins.property
     def allow_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """NAME=VALUE, which reach the run even if they look like secrets, as far as the ceiling lets them."""
+
     def __init__(
         self,
         *,
@@ -59,10 +76,14 @@ class Context(_message.Message):
         agent: _builtins.str = ...,
         deny_tools: _abc.Iterable[_builtins.str] | None = ...,
         allow_tools: _abc.Iterable[_builtins.str] | None = ...,
+        root: _builtins.bytes = ...,
+        policy: _builtins.str = ...,
+        variables: _abc.Iterable[_builtins.bytes] | None = ...,
+        clean_env: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allow_tools", b"allow_tools", "cwd", b"cwd", "deny_tools", b"deny_tools", "env", b"env", "profile", b"profile"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allow_tools", b"allow_tools", "clean_env", b"clean_env", "cwd", b"cwd", "deny_tools", b"deny_tools", "env", b"env", "policy", b"policy", "profile", b"profile", "root", b"root", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ from deedbox.api.v1 import ci_pb2 as deedbox_dot_api_dot_v1_dot_ci__pb2
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64\x65\x65\x64\x62ox/api/v1/runs.proto\x12\ndeedbox.v1\x1a\x17\x64\x65\x65\x64\x62ox/api/v1/ci.proto\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"\xb9\x01\n\nRunRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x11.deedbox.v1.StartH\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12*\n\x06resize\x18\x05 \x01(\x0b\x32\x18.deedbox.v1.TerminalSizeH\x00\x12\x16\n\x0c\x63lose_output\x18\x06 \x01(\x05H\x00\x42\t\n\x07request\"\xf9\x02\n\x05Start\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04text\x18\x02 \x01(\x0c\x12\x0c\n\x04\x61rgv\x18\x03 \x03(\x0c\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x0c\n\x04mode\x18\x05 \x01(\t\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12&\n\x08terminal\x18\x07 \x01(\x0b\x32\x14.deedbox.v1.Terminal\x12\x14\n\x0cmerge_output\x18\x08 \x01(\x08\x12\x12\n\x05umask\x18\t \x01(\rH\x00\x88\x01\x01\x12\x16\n\x0e\x63lient_version\x18\n \x01(\t\x12\x12\n\nshown_text\x18\x0b \x01(\x0c\x12\x13\n\x0breturn_file\x18\x0c \x01(\x0c\x12\x0f\n\x07\x64ry_run\x18\r \x01(\x08\x12(\n\tresources\x18\x13 \x01(\x0b\x32\x15.deedbox.v1.Resources\x12\x1e\n\x04step\x18\x14 \x01(\x0b\x32\x10.deedbox.v1.StepB\x08\n\x06_umask\"[\n\tResources\x12\x13\n\x0bsoft_limits\x18\x01 \x03(\x04\x12\x13\n\x0bhard_limits\x18\x02 \x03(\x04\x12\x10\n\x08niceness\x18\x03 \x01(\x05\x12\x12\n\nprocessors\x18\x04 \x03(\r\"a\n\x08Terminal\x12&\n\x04size\x18\x01 \x01(\x0b\x32\x18.deedbox.v1.TerminalSize\x12\r\n\x05stdin\x18\x02 \x01(\x08\x12\x0e\n\x06stdout\x18\x03 \x01(\x08\x12\x0e\n\x06stderr\x18\x04 \x01(\x08\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"\xac\x01\n\x08RunEvent\x12&\n\x07started\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\x0cH\x00\x12\x15\n\x0bstdin_taken\x18\x04 \x01(\x04H\x00\x12\"\n\x05\x65nded\x18\x05 \x01(\x0b\x32\x11.deedbox.v1.EndedH\x00\x12\x10\n\x06notice\x18\x06 \x01(\tH\x00\x42\x07\n\x05\x65vent\"\'\n\x07Started\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\"\xe2\x01\n\x05\x45nded\x12\x0e\n\x06status\x18\x01 \x01(\x05\x12\x0f\n\x07notices\x18\x02 \x03(\t\x12\"\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x10.deedbox.v1.Deed\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x15\n\rother_version\x18\x05 \x01(\t\x12\x15\n\rreturned_file\x18\x06 \x01(\x0c\x12\r\n\x05limit\x18\x07 \x01(\t\x12 \n\x05usage\x18\x08 \x01(\x0b\x32\x11.deedbox.v1.Usage\x12&\n\x06report\x18\x14 \x01(\x0b\x32\x16.deedbox.v1.StepReport\"v\n\x05Usage\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x04\x12\x16\n\x0epeak_processes\x18\x04 \x01(\r\x12\x14\n\x0coutput_bytes\x18\x05 \x01(\x04\"\x15\n\x13ListSessionsRequest\"=\n\x14ListSessionsResponse\x12%\n\x08sessions\x18\x01 \x03(\x0b\x32\x13.deedbox.v1.Session\"v\n\x07Session\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\x0c\x12\x0f\n\x07started\x18\x03 \x01(\x01\x12\x13\n\x0b\x61\x63tive_runs\x18\x04 \x01(\r\x12&\n\tprocesses\x18\x05 \x03(\x0b\x32\x13.deedbox.v1.Process\"3\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0c\n\x04\x61rgv\x18\x02 \x03(\x0c\x12\r\n\x05ports\x18\x03 \x03(\r\"!\n\x11\x45ndSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"8\n\x12\x45ndSessionResponse\x12\"\n\x05\x65nded\x18\x01 \x03(\x0b\x32\x13.deedbox.v1.Process\"\x0f\n\rStatusRequest\"e\n\x0eStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x10\n\x08sessions\x18\x03 \x01(\r\x12\x13\n\x0b\x61\x63tive_runs\x18\x04 \x01(\r\x12\x0e\n\x06remote\x18\x05 \x01(\t\";\n\x0bStopRequest\x12\x14\n\x0conly_if_idle\x18\x01 \x01(\x08\x12\x16\n\x0eonly_if_unused\x18\x02 \x01(\x08\" \n\x0cStopResponse\x12\x10\n\x08stopping\x18\x01 \x01(\x08\x32\xdb\x02\n\x04Runs\x12\x37\n\x03Run\x12\x16.deedbox.v1.RunRequest\x1a\x14.deedbox.v1.RunEvent(\x01\x30\x01\x12Q\n\x0cListSessions\x12\x1f.deedbox.v1.ListSessionsRequest\x1a .deedbox.v1.ListSessionsResponse\x12K\n\nEndSession\x12\x1d.deedbox.v1.EndSessionRequest\x1a\x1e.deedbox.v1.EndSessionResponse\x12?\n\x06Status\x12\x19.deedbox.v1.StatusRequest\x1a\x1a.deedbox.v1.StatusResponse\x12\x39\n\x04Stop\x12\x17.deedbox.v1.StopRequest\x1a\x18.deedbox.v1.StopResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64\x65\x65\x64\x62ox/api/v1/runs.proto\x12\ndeedbox.v1\x1a\x17\x64\x65\x65\x64\x62ox/api/v1/ci.proto\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"\xb9\x01\n\nRunRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x11.deedbox.v1.StartH\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12*\n\x06resize\x18\x05 \x01(\x0b\x32\x18.deedbox.v1.TerminalSizeH\x00\x12\x16\n\x0c\x63lose_output\x18\x06 \x01(\x05H\x00\x42\t\n\x07request\"\x8d\x03\n\x05Start\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0c\n\x04text\x18\x02 \x01(\x0c\x12\x0c\n\x04\x61rgv\x18\x03 \x03(\x0c\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x0c\n\x04mode\x18\x05 \x01(\t\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12&\n\x08terminal\x18\x07 \x01(\x0b\x32\x14.deedbox.v1.Terminal\x12\x14\n\x0cmerge_output\x18\x08 \x01(\x08\x12\x12\n\x05umask\x18\t \x01(\rH\x00\x88\x01\x01\x12\x16\n\x0e\x63lient_version\x18\n \x01(\t\x12\x12\n\nshown_text\x18\x0b \x01(\x0c\x12\x13\n\x0breturn_file\x18\x0c \x01(\x0c\x12\x0f\n\x07\x64ry_run\x18\r \x01(\x08\x12\x12\n\nkeep_shell\x18\x0e \x01(\x08\x12(\n\tresources\x18\x13 \x01(\x0b\x32\x15.deedbox.v1.Resources\x12\x1e\n\x04step\x18\x14 \x01(\x0b\x32\x10.deedbox.v1.StepB\x08\n\x06_umask\"[\n\tResources\x12\x13\n\x0bsoft_limits\x18\x01 \x03(\x04\x12\x13\n\x0bhard_limits\x18\x02 \x03(\x04\x12\x10\n\x08niceness\x18\x03 \x01(\x05\x12\x12\n\nprocessors\x18\x04 \x03(\r\"a\n\x08Terminal\x12&\n\x04size\x18\x01 \x01(\x0b\x32\x18.deedbox.v1.TerminalSize\x12\r\n\x05stdin\x18\x02 \x01(\x08\x12\x0e\n\x06stdout\x18\x03 \x01(\x08\x12\x0e\n\x06stderr\x18\x04 \x01(\x08\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"\xac\x01\n\x08RunEvent\x12&\n\x07started\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\x0cH\x00\x12\x15\n\x0bstdin_taken\x18\x04 \x01(\x04H\x00\x12\"\n\x05\x65nded\x18\x05 \x01(\x0b\x32\x11.deedbox.v1.EndedH\x00\x12\x10\n\x06notice\x18\x06 \x01(\tH\x00\x42\x07\n\x05\x65vent\"\'\n\x07Started\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\"\xe2\x01\n\x05\x45nded\x12\x0e\n\x06status\x18\x01 \x01(\x05\x12\x0f\n\x07notices\x18\x02 \x03(\t\x12\"\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x10.deedbox.v1.Deed\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x15\n\rother_version\x18\x05 \x01(\t\x12\x15\n\rreturned_file\x18\x06 \x01(\x0c\x12\r\n\x05limit\x18\x07 \x01(\t\x12 \n\x05usage\x18\x08 \x01(\x0b\x32\x11.deedbox.v1.Usage\x12&\n\x06report\x18\x14 \x01(\x0b\x32\x16.deedbox.v1.StepReport\"v\n\x05Usage\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x04\x12\x16\n\x0epeak_processes\x18\x04 \x01(\r\x12\x14\n\x0coutput_bytes\x18\x05 \x01(\x04\"\x15\n\x13ListSessionsRequest\"=\n\x14ListSessionsResponse\x12%\n\x08sessions\x18\x01 \x03(\x0b\x32\x13.deedbox.v1.Session\"v\n\x07Session\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\x0c\x12\x0f\n\x07started\x18\x03 \x01(\x01\x12\x13\n\x0b\x61\x63tive_runs\x18\x04 \x01(\r\x12&\n\tprocesses\x18\x05 \x03(\x0b\x32\x13.deedbox.v1.Process\"3\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0c\n\x04\x61rgv\x18\x02 \x03(\x0c\x12\r\n\x05ports\x18\x03 \x03(\r\"!\n\x11\x45ndSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"8\n\x12\x45ndSessionResponse\x12\"\n\x05\x65nded\x18\x01 \x03(\x0b\x32\x13.deedbox.v1.Process\"\x0f\n\rStatusRequest\"e\n\x0eStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x10\n\x08sessions\x18\x03 \x01(\r\x12\x13\n\x0b\x61\x63tive_runs\x18\x04 \x01(\r\x12\x0e\n\x06remote\x18\x05 \x01(\t\";\n\x0bStopRequest\x12\x14\n\x0conly_if_idle\x18\x01 \x01(\x08\x12\x16\n\x0eonly_if_unused\x18\x02 \x01(\x08\" \n\x0cStopResponse\x12\x10\n\x08stopping\x18\x01 \x01(\x08\x32\xdb\x02\n\x04Runs\x12\x37\n\x03Run\x12\x16.deedbox.v1.RunRequest\x1a\x14.deedbox.v1.RunEvent(\x01\x30\x01\x12Q\n\x0cListSessions\x12\x1f.deedbox.v1.ListSessionsRequest\x1a .deedbox.v1.ListSessionsResponse\x12K\n\nEndSession\x12\x1d.deedbox.v1.EndSessionRequest\x1a\x1e.deedbox.v1.EndSessionResponse\x12?\n\x06Status\x12\x19.deedbox.v1.StatusRequest\x1a\x1a.deedbox.v1.StatusResponse\x12\x39\n\x04Stop\x12\x17.deedbox.v1.StopRequest\x1a\x18.deedbox.v1.StopResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,41 +36,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNREQUEST']._serialized_start=96
   _globals['_RUNREQUEST']._serialized_end=281
   _globals['_START']._serialized_start=284
-  _globals['_START']._serialized_end=661
-  _globals['_RESOURCES']._serialized_start=663
-  _globals['_RESOURCES']._serialized_end=754
-  _globals['_TERMINAL']._serialized_start=756
-  _globals['_TERMINAL']._serialized_end=853
-  _globals['_TERMINALSIZE']._serialized_start=855
-  _globals['_TERMINALSIZE']._serialized_end=900
-  _globals['_RUNEVENT']._serialized_start=903
-  _globals['_RUNEVENT']._serialized_end=1075
-  _globals['_STARTED']._serialized_start=1077
-  _globals['_STARTED']._serialized_end=1116
-  _globals['_ENDED']._serialized_start=1119
-  _globals['_ENDED']._serialized_end=1345
-  _globals['_USAGE']._serialized_start=1347
-  _globals['_USAGE']._serialized_end=1465
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=1467
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=1488
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1490
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1551
-  _globals['_SESSION']._serialized_start=1553
-  _globals['_SESSION']._serialized_end=1671
-  _globals['_PROCESS']._serialized_start=1673
-  _globals['_PROCESS']._serialized_end=1724
-  _globals['_ENDSESSIONREQUEST']._serialized_start=1726
-  _globals['_ENDSESSIONREQUEST']._serialized_end=1759
-  _globals['_ENDSESSIONRESPONSE']._serialized_start=1761
-  _globals['_ENDSESSIONRESPONSE']._serialized_end=1817
-  _globals['_STATUSREQUEST']._serialized_start=1819
-  _globals['_STATUSREQUEST']._serialized_end=1834
-  _globals['_STATUSRESPONSE']._serialized_start=1836
-  _globals['_STATUSRESPONSE']._serialized_end=1937
-  _globals['_STOPREQUEST']._serialized_start=1939
-  _globals['_STOPREQUEST']._serialized_end=1998
-  _globals['_STOPRESPONSE']._serialized_start=2000
-  _globals['_STOPRESPONSE']._serialized_end=2032
-  _globals['_RUNS']._serialized_start=2035
-  _globals['_RUNS']._serialized_end=2382
+  _globals['_START']._serialized_end=681
+  _globals['_RESOURCES']._serialized_start=683
+  _globals['_RESOURCES']._serialized_end=774
+  _globals['_TERMINAL']._serialized_start=776
+  _globals['_TERMINAL']._serialized_end=873
+  _globals['_TERMINALSIZE']._serialized_start=875
+  _globals['_TERMINALSIZE']._serialized_end=920
+  _globals['_RUNEVENT']._serialized_start=923
+  _globals['_RUNEVENT']._serialized_end=1095
+  _globals['_STARTED']._serialized_start=1097
+  _globals['_STARTED']._serialized_end=1136
+  _globals['_ENDED']._serialized_start=1139
+  _globals['_ENDED']._serialized_end=1365
+  _globals['_USAGE']._serialized_start=1367
+  _globals['_USAGE']._serialized_end=1485
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=1487
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1508
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1510
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1571
+  _globals['_SESSION']._serialized_start=1573
+  _globals['_SESSION']._serialized_end=1691
+  _globals['_PROCESS']._serialized_start=1693
+  _globals['_PROCESS']._serialized_end=1744
+  _globals['_ENDSESSIONREQUEST']._serialized_start=1746
+  _globals['_ENDSESSIONREQUEST']._serialized_end=1779
+  _globals['_ENDSESSIONRESPONSE']._serialized_start=1781
+  _globals['_ENDSESSIONRESPONSE']._serialized_end=1837
+  _globals['_STATUSREQUEST']._serialized_start=1839
+  _globals['_STATUSREQUEST']._serialized_end=1854
+  _globals['_STATUSRESPONSE']._serialized_start=1856
+  _globals['_STATUSRESPONSE']._serialized_end=1957
+  _globals['_STOPREQUEST']._serialized_start=1959
+  _globals['_STOPREQUEST']._serialized_end=2018
+  _globals['_STOPRESPONSE']._serialized_start=2020
+  _globals['_STOPRESPONSE']._serialized_end=2052
+  _globals['_RUNS']._serialized_start=2055
+  _globals['_RUNS']._serialized_end=2402
 # @@protoc_insertion_point(module_scope)

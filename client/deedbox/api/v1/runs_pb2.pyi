@@ -78,6 +78,7 @@ class Start(_message.Message):
     SHOWN_TEXT_FIELD_NUMBER: _builtins.int
     RETURN_FILE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    KEEP_SHELL_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     text: _builtins.bytes
@@ -100,6 +101,8 @@ class Start(_message.Message):
     """A file in the session's /tmp. The daemon returns its first 64 KiB in Ended, and removes it."""
     dry_run: _builtins.bool
     """Run against a throwaway view of the project, and list what would have changed."""
+    keep_shell: _builtins.bool
+    """The text starts in the folder, and with the exported variables, that the session's other such texts left."""
     @_builtins.property
     def context(self) -> _common_pb2.Context: ...
     @_builtins.property
@@ -132,12 +135,13 @@ class Start(_message.Message):
         shown_text: _builtins.bytes = ...,
         return_file: _builtins.bytes = ...,
         dry_run: _builtins.bool = ...,
+        keep_shell: _builtins.bool = ...,
         resources: Global___Resources | None = ...,
         step: _ci_pb2.Step | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "context", b"context", "resources", b"resources", "step", b"step", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "argv", b"argv", "client_version", b"client_version", "context", b"context", "dry_run", b"dry_run", "merge_output", b"merge_output", "mode", b"mode", "resources", b"resources", "return_file", b"return_file", "session", b"session", "shown_text", b"shown_text", "step", b"step", "terminal", b"terminal", "text", b"text", "timeout_seconds", b"timeout_seconds", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "argv", b"argv", "client_version", b"client_version", "context", b"context", "dry_run", b"dry_run", "keep_shell", b"keep_shell", "merge_output", b"merge_output", "mode", b"mode", "resources", b"resources", "return_file", b"return_file", "session", b"session", "shown_text", b"shown_text", "step", b"step", "terminal", b"terminal", "text", b"text", "timeout_seconds", b"timeout_seconds", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015

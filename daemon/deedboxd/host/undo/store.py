@@ -45,6 +45,7 @@ class Header(Struct, frozen=True, kw_only=True):
     cwd: str = ""
     profile: str | None = None
     agent: str | None = None
+    is_workspace: bool = False
     # False when the journal serves only the log.
     saves: bool = True
 

@@ -6,37 +6,33 @@ The policy reads the daemon's own home and environment. The caller's variables r
 import os
 import secrets
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.daemon_settings import RemoteProfile, RemoteSettings
+from deedboxd.config.inline import inline_settings
 from deedboxd.config.layers import built_in_names
 from deedboxd.config.load import load_profile
 from deedboxd.errors import Refusal
-from deedboxd.host.project_root import find_project
+from deedboxd.host.project_root import find_project, project_for
 from deedboxd.policy.context import Context, Project
-from deedboxd.policy.file_entries import MOVED_BY
 from deedboxd.policy.patterns import escape, within
-from deedboxd.policy.profile import Profile, Setting
+from deedboxd.policy.profile import Setting
 from deedboxd.rpc.remote import admission
 from deedboxd.runs import launching
 from deedboxd.runs.daemon import Daemon
 
 # Half of the daemon's own limits, so that remote callers cannot shut its user out.
 MAX_SESSIONS, MAX_RUNS = 64, 128
-_INHERITED = ("HOME", "PATH", "USER", "LOGNAME", "TZ", "LANG", "LC_*", *MOVED_BY)
 
 
 def prepare(daemon: Daemon, start: runs_pb2.Start, client: str) -> launching.Prepared:
-    settings = daemon.settings.read().remote
-    offer = admission.admit(start, admission.profiles_for(client, settings))
-    assert settings
-    context, project = _place(daemon, start, settings, offer)
+    context = context_of(daemon, start, client)
+    project = project_for(context)
     prefix = admission.session_prefix(client)
     session = prefix + (start.session or "run-" + secrets.token_hex(4))
-    _check_session(daemon, session, project)
+    check_room(daemon, session)
 
     own = runs_pb2.Start()
     own.CopyFrom(start)
@@ -49,28 +45,53 @@ def prepare(daemon: Daemon, start: runs_pb2.Start, client: str) -> launching.Pre
     # No agent has put the text before a person, so an ask rule that fired on it still needs its answer.
     asked = {rule.text for rule in setting.rulebook.all_rules if rule.action == "ask"}
     verdict = replace(launch.verdict, fired=launch.verdict.fired - asked)
-    env = {name: value for name, value in launch.env.items() if _reaches_run(name, setting.profile)}
-    return replace(prepared, launch=replace(launch, verdict=verdict, env=env))
+    return replace(prepared, launch=replace(launch, verdict=verdict))
 
 
-def _place(
-    daemon: Daemon, start: runs_pb2.Start, settings: RemoteSettings, offer: RemoteProfile
-) -> tuple[Context, Project]:
+def context_of(daemon: Daemon, start: runs_pb2.Start, client: str) -> Context:
+    """Where an admitted Start stands. Its project is always given."""
+    settings = daemon.settings.read().remote
+    offer = admission.admit(start, admission.profiles_for(client, settings))
+    assert settings
     home = os.path.realpath(os.path.expanduser("~"))
-    root = os.path.realpath(daemon.settings.locate(offer.project))
-    if not os.path.isdir(root):
-        raise Refusal(f"the server's project, {root}, is not a folder. Make it, or mend its daemon.toml")
-    wish = os.fsdecode(start.context.cwd)
-    if "\0" in wish or not within(cwd := os.path.realpath(os.path.join(root, wish)), root):
-        raise Refusal(f"a remote run starts inside the server's project, which {wish[:200]!r} is not")
-    project = find_project(root, home)
-    if project.root != root:  # a checkout around the folder was not offered
-        project = Project(root, writable=not within(home, root))
+    project = _project(daemon, offer, start.context.root, home)
+    root = project.workspace or project.root
+    cwd = _inside(root, start.context.cwd, "a remote run starts inside the server's project and its own root")
     source = daemon.settings.path
     given = [Setting("env.set", value, source, name) for name, value in admission.variables(start).items()]
     profile = _profile_file(daemon, offer) or offer.profile
     vouched = (*_guards(daemon, settings), *given)
-    return Context(cwd, home, dict(daemon.environment), profile, vouched=vouched), project
+    context = Context(
+        cwd, home, dict(daemon.environment), profile, vouched=vouched, project=project, clean_env=True
+    )
+    if not start.context.policy:
+        return context
+    inline, granted = (
+        inline_settings(start.context.policy, home),
+        load_profile(project, context, daemon.folders),
+    )
+    return replace(context, inline=admission.narrowed(inline, granted, root, home))
+
+
+def _project(daemon: Daemon, offer: RemoteProfile, wish: bytes, home: str) -> Project:
+    """It stays the server's whatever root the caller names, so that its profile and rules still apply."""
+    root = os.path.realpath(daemon.settings.locate(offer.project))
+    if not os.path.isdir(root):
+        raise Refusal(f"the server's project, {root}, is not a folder. Make it, or mend its daemon.toml")
+    project = find_project(root, home)
+    if project.root != root:  # a checkout around the folder was not offered
+        project = Project(root, writable=not within(home, root))
+    workspace = _inside(root, wish, "a remote caller's root lies inside the server's project")
+    if not os.path.isdir(workspace):
+        raise Refusal(f"the root, {workspace}, is not a folder. Make it first")
+    return project if workspace == root else replace(project, workspace=workspace)
+
+
+def _inside(folder: str, wish: bytes, rule: str) -> str:
+    path = os.fsdecode(wish)
+    if "\0" in path or not within(real := os.path.realpath(os.path.join(folder, path)), folder):
+        raise Refusal(f"{rule}, which {path[:200]!r} is not")
+    return real
 
 
 def _profile_file(daemon: Daemon, offer: RemoteProfile) -> str | None:
@@ -86,18 +107,9 @@ def _guards(daemon: Daemon, settings: RemoteSettings) -> Iterator[Setting]:
         yield Setting("files.read_only", escape(file.locate(path)), file.path)
 
 
-def _check_session(daemon: Daemon, name: str, project: Project) -> None:
+def check_room(daemon: Daemon, name: str) -> None:
     remote = [each for each in daemon.sessions.all() if each.name.startswith(admission.SESSIONS)]
     if sum(len(each.runs) for each in remote) >= MAX_RUNS:
         raise Refusal(f"{MAX_RUNS} remote runs have live processes, which is the limit. End a session")
-    if begun_in := daemon.sessions.project_of(name):
-        if begun_in.root != project.root:
-            raise Refusal("the session began in another project. End it, or choose another name")
-    elif len(remote) >= MAX_SESSIONS:
+    if not daemon.sessions.project_of(name) and len(remote) >= MAX_SESSIONS:
         raise Refusal(f"remote callers have {MAX_SESSIONS} sessions open, which is the limit. End one")
-
-
-def _reaches_run(name: str, profile: Profile) -> bool:
-    """The daemon's environment is not the caller's to see, even where it does not look secret."""
-    patterns = (*_INHERITED, *(entry.value for entry in profile.env.passed))
-    return name in dict(profile.env.set) or any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -18,7 +18,8 @@ from deedboxd.rpc.remote import services
 from deedboxd.rpc.server import Refusals
 from deedboxd.runs.daemon import Daemon
 
-MAX_CALLS = 128
+# Each open sandbox holds one, besides its runs.
+MAX_CALLS = 256
 # Calls in flight outlive a renewed certificate. Their connections take no new ones.
 _DRAIN_SECONDS = 24 * 3600
 _OPTIONS = [

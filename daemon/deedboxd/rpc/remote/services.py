@@ -8,18 +8,32 @@ from typing import Any
 import grpc
 
 from deedbox.api import VERSION
-from deedbox.api.v1 import log_pb2, log_pb2_grpc, runs_pb2, runs_pb2_grpc
+from deedbox.api.v1 import (
+    common_pb2,
+    log_pb2,
+    log_pb2_grpc,
+    runs_pb2,
+    runs_pb2_grpc,
+    sandboxes_pb2_grpc,
+    undo_pb2,
+    undo_pb2_grpc,
+)
 from deedboxd.errors import Refusal
 from deedboxd.log.shipping import Shipping
+from deedboxd.policy.context import Context
 from deedboxd.rpc.remote import admission, launching
 from deedboxd.rpc.services.log import LogService
 from deedboxd.rpc.services.runs import Runs, read_start, when_over
+from deedboxd.rpc.services.sandboxes import Sandboxes
+from deedboxd.rpc.services.undo import Changes
 from deedboxd.runs import running
 from deedboxd.runs.daemon import Daemon
 
 _OFFERED = {
     *(f"/deedbox.v1.Runs/{name}" for name in ("Run", "ListSessions", "EndSession", "Status")),
     *(f"/deedbox.v1.Log/{name}" for name in ("ReadLog", "GetLogHead")),
+    *(f"/deedbox.v1.Sandboxes/{name}" for name in ("Open", "Execute", "ReadFile", "WriteFile", "ListFiles")),
+    *(f"/deedbox.v1.Changes/{name}" for name in ("ListChanges", "Diff", "Undo")),
     "/grpc.health.v1.Health/Check",
 }
 _RUN_ID_LENGTH = 12
@@ -27,7 +41,10 @@ _RUN_ID_LENGTH = 12
 
 def register(server: grpc.Server, daemon: Daemon) -> None:
     """The server must have OnlyOffered, since these inherit the local services' other methods."""
-    runs_pb2_grpc.add_RunsServicer_to_server(RemoteRuns(daemon), server)
+    runs = RemoteRuns(daemon)
+    runs_pb2_grpc.add_RunsServicer_to_server(runs, server)
+    sandboxes_pb2_grpc.add_SandboxesServicer_to_server(RemoteSandboxes(daemon, runs), server)
+    undo_pb2_grpc.add_ChangesServicer_to_server(RemoteChanges(daemon), server)
     log_pb2_grpc.add_LogServicer_to_server(RemoteLog(daemon), server)
 
 
@@ -84,6 +101,62 @@ class RemoteRuns(Runs):
         own = self.ListSessions(runs_pb2.ListSessionsRequest(), call).sessions
         active = sum(session.active_runs for session in own)
         return runs_pb2.StatusResponse(version=VERSION, sessions=len(own), active_runs=active)
+
+
+class RemoteSandboxes(Sandboxes):
+    def _admit(
+        self, session: str, context: common_pb2.Context, call: grpc.ServicerContext
+    ) -> tuple[str, Context]:
+        client = _client(self._daemon, call)
+        name = admission.session_prefix(client) + session
+        launching.check_room(self._daemon, name)
+        return name, launching.context_of(self._daemon, runs_pb2.Start(context=context), client)
+
+
+class RemoteChanges(Changes):
+    def __init__(self, daemon: Daemon) -> None:
+        super().__init__(daemon)
+        self._daemon = daemon
+
+    def ListChanges(
+        self, request: undo_pb2.ListChangesRequest, call: grpc.ServicerContext
+    ) -> Iterator[undo_pb2.ChangedRun]:
+        prefix = admission.session_prefix(_client(self._daemon, call))
+        for run in super().ListChanges(request, call):
+            if run.session.startswith(prefix):
+                run.session = run.session.removeprefix(prefix)
+                yield run
+
+    def Diff(
+        self, request: undo_pb2.DiffRequest, call: grpc.ServicerContext
+    ) -> Iterator[undo_pb2.DiffResponse]:
+        self._keep_to_own(request, call)
+        yield from super().Diff(request, call)
+
+    def Undo(self, request: undo_pb2.UndoRequest, call: grpc.ServicerContext) -> undo_pb2.UndoResponse:
+        self._keep_to_own(request, call)
+        response = super().Undo(request, call)
+        for run in response.runs:
+            run.session = run.session.removeprefix(admission.session_prefix(_client(self._daemon, call)))
+        return response
+
+    def _caller(self, context: common_pb2.Context, call: grpc.ServicerContext) -> Context:
+        return launching.context_of(
+            self._daemon, runs_pb2.Start(context=context), _client(self._daemon, call)
+        )
+
+    def _keep_to_own(
+        self, request: undo_pb2.DiffRequest | undo_pb2.UndoRequest, call: grpc.ServicerContext
+    ) -> None:
+        """Turns the request's session into the caller's own, and refuses any run that is another's."""
+        if request.session:
+            request.session = admission.session_prefix(_client(self._daemon, call)) + request.session
+            return
+        if len(request.run) < _RUN_ID_LENGTH:
+            raise Refusal("a remote caller names a session, or a run by its whole id")
+        own = self.ListChanges(undo_pb2.ListChangesRequest(context=request.context), call)
+        if all(run.run != request.run for run in own):
+            raise Refusal(f"run {request.run[:40]} is not one of yours that has changes in this project")
 
 
 class RemoteLog(LogService):

@@ -8,7 +8,7 @@ import grpc
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, grants_pb2, grants_pb2_grpc
 from deedboxd.config.grants import as_setting
-from deedboxd.host.project_root import find_project
+from deedboxd.host.project_root import project_for
 from deedboxd.policy.deeds import Grant
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import read_context
@@ -54,7 +54,7 @@ class Grants(grants_pb2_grpc.GrantsServicer):
 
     def _offers(self, message: common_pb2.Context) -> Offers:
         context = read_context(message)
-        return Offers(find_project(context.cwd, context.home), context, self._daemon.folders)
+        return Offers(project_for(context), context, self._daemon.folders)
 
 
 def _message(offers: Offers, found: Iterable[Offer]) -> grants_pb2.Offers:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 import grpc
 
 from deedbox.api.text import printable
-from deedbox.api.v1 import undo_pb2, undo_pb2_grpc
+from deedbox.api.v1 import common_pb2, undo_pb2, undo_pb2_grpc
 from deedboxd.errors import Refusal
+from deedboxd.policy.context import Context
 from deedboxd.policy.undo.effects import counted, listed
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.undo import undoing
@@ -26,7 +27,9 @@ class Changes(undo_pb2_grpc.ChangesServicer):
     def ListChanges(
         self, request: undo_pb2.ListChangesRequest, context: grpc.ServicerContext
     ) -> Iterator[undo_pb2.ChangedRun]:
-        history = self._records.history(undoing.locate(self._records, read_context(request.context))[0])
+        history = self._records.history(
+            undoing.locate(self._records, self._caller(request.context, context))[0]
+        )
         for past in history.all:
             if past.summary.counts:
                 undo = history.undone_by.get(past.run)
@@ -35,7 +38,7 @@ class Changes(undo_pb2_grpc.ChangesServicer):
     def Diff(
         self, request: undo_pb2.DiffRequest, context: grpc.ServicerContext
     ) -> Iterator[undo_pb2.DiffResponse]:
-        caller, session = read_context(request.context), _session_of(request)
+        caller, session = self._caller(request.context, context), _session_of(request)
         folder, run = undoing.locate(self._records, caller, request.run, session)
         history = self._records.history(folder)
         if run:
@@ -59,7 +62,7 @@ class Changes(undo_pb2_grpc.ChangesServicer):
 
     def Undo(self, request: undo_pb2.UndoRequest, context: grpc.ServicerContext) -> undo_pb2.UndoResponse:
         wish = undoing.Wish(request.run, _session_of(request), request.dry_run, request.force)
-        undone = undoing.undo(self._records, self._folders, read_context(request.context), wish)
+        undone = undoing.undo(self._records, self._folders, self._caller(request.context, context), wish)
         return undo_pb2.UndoResponse(
             undo=undone.run,
             runs=[self._run_message(past, undone.run, with_paths=False) for past in undone.pasts],
@@ -74,8 +77,13 @@ class Changes(undo_pb2_grpc.ChangesServicer):
     def ForgetChanges(
         self, request: undo_pb2.ForgetChangesRequest, context: grpc.ServicerContext
     ) -> undo_pb2.ForgetChangesResponse:
-        runs, size = self._records.forget(undoing.locate(self._records, read_context(request.context))[0])
+        runs, size = self._records.forget(
+            undoing.locate(self._records, self._caller(request.context, context))[0]
+        )
         return undo_pb2.ForgetChangesResponse(runs=runs, bytes=size)
+
+    def _caller(self, context: common_pb2.Context, call: grpc.ServicerContext) -> Context:
+        return read_context(context)
 
     def _run_message(self, past: Past, undone_by: str, with_paths: bool = True) -> undo_pb2.ChangedRun:
         header, summary, live = past.header, past.summary, self._records.live.get(past.run)

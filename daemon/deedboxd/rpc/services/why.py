@@ -15,7 +15,7 @@ from deedbox.api.v1 import rules_pb2, rules_pb2_grpc, why_pb2, why_pb2_grpc
 from deedboxd.config.effective import Setting, load_setting
 from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
-from deedboxd.host.project_root import find_project
+from deedboxd.host.project_root import find_project, project_for
 from deedboxd.log.reader import Selection
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.allow_command import allow_command, grant_of
@@ -41,7 +41,7 @@ class Rules(rules_pb2_grpc.RulesServicer):
         self, request: rules_pb2.CheckTextRequest, _: grpc.ServicerContext
     ) -> rules_pb2.CheckTextResponse:
         context = read_context(request.context)
-        book = load_rules(find_project(context.cwd, context.home), context)
+        book = load_rules(project_for(context), context)
         found = book.verdict(os.fsdecode(request.text), context.cwd)
         return rules_pb2.CheckTextResponse(
             verdict=found.verdict, rule=printable(found.rule or ""), source=os.fsencode(found.source or "")

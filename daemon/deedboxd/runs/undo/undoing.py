@@ -73,6 +73,8 @@ def locate(records: Records, context: Context, run: str = "", session: str | Non
         if len(found) > 1:
             raise Refusal(f"several runs start with '{run}', such as {found[0].run}: give more of it")
         return found[0].project_folder, found[0].run
+    if context.project:
+        return store.project_folder(records.root, context.project.root), ""
     project = find_project(context.cwd, context.home)
     # A run that removed `.git` has changed which folder counts as the project.
     above = [each for each in upwards(context.cwd) if not within(context.home, each)]
@@ -88,6 +90,10 @@ def locate(records: Records, context: Context, run: str = "", session: str | Non
 def policy_of(header: Header, caller: Context, folders: Folders) -> FilePolicy:
     """Today's limits on files, under the profile that the run was given."""
     project = find_project(header.project, caller.home)
+    if header.is_workspace:
+        project = Project(header.project, workspace=header.project)
+    if caller.project and caller.project.root == header.project:
+        project = caller.project
     context = replace(caller, agent=header.agent)
     if not caller.profile:
         context = replace(context, cwd=header.cwd or header.project, profile=header.profile)
