@@ -25,6 +25,7 @@ COMMANDS = {
     "install": "send an agent's commands through Deedbox",
     "uninstall": "reverse install",
     "hook": "answer an agent's hook (agents call this)",
+    "mcp": "give an MCP client a sandboxed shell",
     "session": "list or end sessions",
     "cache": "list or clear what runs wrote to package caches",
     "daemon": "start, stop, inspect or install the daemon",

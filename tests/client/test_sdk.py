@@ -1,4 +1,3 @@
-import os
 import random
 import re
 import signal
@@ -16,12 +15,7 @@ from deedbox import Client, DeedboxError, Output
 
 
 @pytest.fixture
-def client(box, monkeypatch):
-    for name in os.environ.keys() - box.env.keys() - {"PYTEST_CURRENT_TEST"}:
-        monkeypatch.delenv(name)
-    for name, value in box.env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(box.project)
+def client(box, as_user):
     with Client() as client:
         yield client
 
@@ -101,9 +95,10 @@ def test_health_and_reflection_describe_every_service(client):
 
 def test_the_manuals_examples_run(box):
     box.write("Makefile", "release:\n\t@echo released\n")
+    box.write("jobs/1/Makefile", "out.csv: in.csv\n\tsort in.csv > out.csv\n")
     examples = re.findall("```python\n(.*?)```", (REPOSITORY / "docs/api.md").read_text(), re.DOTALL)
     outputs = [box.call([sys.executable, "-c", example]).stdout for example in examples]
-    assert outputs == ["0 released\n\n", "a\nb\n0\n"]
+    assert outputs == ["0 b'a\\nb\\n' []\n", "stdout b'hello world\\n'\n", "0 released\n\n", "a\nb\n0\n"]
 
 
 @pytest.mark.parametrize(
