@@ -107,7 +107,10 @@ def test_every_other_method_is_denied(box, server):
                 call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
                 if call(iter([b""]), timeout=2).code() != grpc.StatusCode.PERMISSION_DENIED:
                     answered.add(method.name)
-    assert answered == {"Run", "ListSessions", "EndSession", "Status", "ReadLog", "GetLogHead"}
+    assert answered == {
+        *("Run", "ListSessions", "EndSession", "Status", "ReadLog", "GetLogHead"),
+        *("ListChanges", "Diff", "Undo", "Open", "Execute", "ReadFile", "WriteFile", "ListFiles"),
+    }
     assert box.cli("daemon", "status").returncode == 0
 
 
