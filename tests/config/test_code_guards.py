@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.errors import Refusal
 from deedboxd.policy.context import Project
 from scratch_user import standing, trust
@@ -14,7 +14,7 @@ from scratch_user import standing, trust
 def files(box, **where):
     time.sleep(0.03)  # so that the answer is kept, and the next call has to notice a change
     _, context, folders = standing(box, **where)
-    return load_setting(context, folders).files
+    return load_effective(context, folders).files
 
 
 def writable(box, *names):
@@ -92,6 +92,6 @@ def test_a_write_grant_opens_the_guarded_path_that_it_names_or_is_refused(box):
 def test_deedbox_cannot_be_rewritten_from_the_project_that_holds_it(box):
     _, context, folders = standing(box)
     root = os.path.dirname(os.path.realpath(sys.prefix))
-    policy = load_setting(context, folders, Project(root)).files
+    policy = load_effective(context, folders, Project(root)).files
     assert "Deedbox's own" in policy.judge("write", os.path.realpath(sys.prefix) + "/lib/x.pth").rule
     assert policy.judge("write", root + "/x.pth").action == "allow"

@@ -22,7 +22,7 @@ from deedboxd.policy.terms import Policy, Terms
 _policy = lru_cache(maxsize=32)(Policy)
 
 
-class Setting(Struct, frozen=True):
+class Effective(Struct, frozen=True):
     project: Project
     profile: Profile
     rulebook: RuleBook
@@ -44,13 +44,13 @@ class Setting(Struct, frozen=True):
         return self.policy.network
 
 
-def load_setting(
+def load_effective(
     context: Context,
     folders: Folders,
     project: Project | None = None,
     mode: Mode | None = None,
     timeout: float | None = None,
-) -> Setting:
+) -> Effective:
     """Raises Refusal if a profile or a rule file is broken or not trusted."""
     project = project or project_for(context)
     profile = with_flags(load_profile(project, context, folders), mode, timeout)
@@ -60,4 +60,4 @@ def load_setting(
     terms = Terms(project, context.home, profile, entries, rules)
     name = hashlib.sha256(os.fsencode(project.root + project.owner)).hexdigest()[:16]
     caches = f"{facts.real(folders.cache)}/projects/{name}"
-    return Setting(project, profile, rulebook, _policy(terms), facts, caches)
+    return Effective(project, profile, rulebook, _policy(terms), facts, caches)

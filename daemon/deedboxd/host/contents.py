@@ -36,8 +36,8 @@ class ChangeLock:
     judgement and its change.
     """
 
-    def __init__(self, state: str, alone: bool) -> None:
-        self._state, self._how = state, fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+    def __init__(self, state: str, exclusive: bool) -> None:
+        self._state, self._how = state, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
 
     def __enter__(self) -> None:
         self._folder = os.open(self._state, os.O_RDONLY)

@@ -85,7 +85,7 @@ class Held:
         """The plan with the layers and the held settings, wherever the run could write to the host's."""
         if not os.path.exists(self._path):
             return plan
-        with ChangeLock(self._state, alone=True):
+        with ChangeLock(self._state, exclusive=True):
             index = self._follow_host()
         planned = {mount.path: mount for mount in plan.mounts}
         added = [self.layer_mount(folder) for folder in index.layers if folder not in planned]
@@ -99,7 +99,7 @@ class Held:
     def changes(self) -> list[HeldChange]:
         if not os.path.exists(self._path):
             return []
-        with ChangeLock(self._state, alone=True):
+        with ChangeLock(self._state, exclusive=True):
             return sorted(self._changes(self._follow_host()), key=lambda change: change.path)
 
     def layered_folders(self) -> list[str]:
@@ -107,14 +107,14 @@ class Held:
 
     def apply(self, change: HeldChange) -> None:
         """Gives the host just this change, if it is still what is held."""
-        with ChangeLock(self._state, alone=True):
+        with ChangeLock(self._state, exclusive=True):
             self._require(change)
             write_content(change.path, None if change.new is None else Content(change.mode, change.new))
             self.release(change.path)
             self._follow_host()
 
     def drop(self, change: HeldChange) -> None:
-        with ChangeLock(self._state, alone=True):
+        with ChangeLock(self._state, exclusive=True):
             self._require(change)
             for folder in self._read().layers:
                 if change.path.startswith(folder + "/"):

@@ -153,7 +153,7 @@ class Inventory:
             exists=status is not None,
             is_folder=is_folder,
             in_project=in_project,
-            scratch=files.placing(path).level in ("private", "cache"),
+            scratch=files.write_entry(path).level in ("private", "cache"),
             tracked=in_project and (not committed or path in committed.tracked),
             ignored=ignored,
             made_by_tool=self._authors.is_tools(path, modified),

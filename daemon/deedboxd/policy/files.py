@@ -145,7 +145,7 @@ class FilePolicy:
             for grant in self._grants
         )
 
-    def placing(self, path: str) -> FileEntry:
+    def write_entry(self, path: str) -> FileEntry:
         """The entry that says whether the path is writable, and whose it is."""
         covering, limiting = self._grants_at(path), self._limits_at(path)
         if limiting:
@@ -204,7 +204,7 @@ class FilePolicy:
             return Judgement("deny", hidden.rule, hidden.source, grant=self._show_grant(hidden, path))
         if access == "read":
             return None
-        place = self.placing(path)
+        place = self.write_entry(path)
         if access == "write" and place.level not in ("private", "cache") and git.is_control_file(path):
             if place.level == "write" or place.rule == GIT_GUARD:
                 return Judgement("deny", GIT_GUARD, OWN)
@@ -264,7 +264,7 @@ class FilePolicy:
     def judge_link(self, path: str) -> Judgement:
         """A symlink on the way to a guarded path would lead its reader to a file that is not guarded."""
         sibling = posixpath.dirname(path) + "/\0"
-        if self.placing(path).level == "write" and not _DEPENDENCIES.search(path, len(self.project.root)):
+        if self.write_entry(path).level == "write" and not _DEPENDENCIES.search(path, len(self.project.root)):
             for entry in self._limits:
                 if entry.built_in and entry.pattern.remainders(path) != entry.pattern.remainders(sibling):
                     return Judgement("deny", entry.rule, entry.source)

@@ -69,7 +69,7 @@ def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:
         return "hide"
     if own := policy.stand_in(path):
         return own
-    level = policy.placing(path).level
+    level = policy.write_entry(path).level
     return (
         "write"
         if level == "write" and not hidden and not (unwritten and unwritten.action == "deny")
@@ -83,7 +83,7 @@ def plan_mounts(policy: FilePolicy, present: Mapping[str, bool], tracked: frozen
     for path in sorted(present, key=lambda path: path.split("/")):
         kind = view_of(policy, path, path in tracked)
         outer = enclosing(mounts, path)
-        if kind == outer.kind and not (kind == "cache" and policy.placing(path).pattern.base == path):
+        if kind == outer.kind and not (kind == "cache" and policy.write_entry(path).pattern.base == path):
             continue
         if kind == "cache":
             mounts |= {each.path: each for each in _cache_mount(policy, path, present[path], outer)}
@@ -105,7 +105,7 @@ def layer_name(path: str) -> str:
 def _cache_mount(policy: FilePolicy, path: str, is_dir: bool, outer: Mount) -> list[Mount]:
     """A warm cache in another writes where that one would, so it loses nothing by turning warm."""
     warm = is_dir and policy.is_warm(path)
-    if outer.kind != "cache" or not policy.placing(path).warm:
+    if outer.kind != "cache" or not policy.write_entry(path).warm:
         return [Mount("cache", path, is_dir, layer=layer_name(path), warm=warm)]
     layer = outer.layer + path.removeprefix(outer.path)
     return [Mount("cache", path, layer=layer, warm=True)] if warm and not outer.warm else []

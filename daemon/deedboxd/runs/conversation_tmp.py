@@ -49,7 +49,7 @@ def with_tmp(launch: Launch, folder: str, session: str, files: FilePolicy) -> La
     ]
     top = glob.escape(os.path.normpath(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp"))
     for tasks in glob.glob(f"{top}/claude-{os.getuid()}/*/{session.removeprefix('claude-')}/tasks"):
-        is_covered = files.placing(tasks).level == "private"
+        is_covered = files.write_entry(tasks).level == "private"
         if is_covered and os.path.realpath(tasks) == tasks and files.judge("read", tasks).action == "allow":
             mounts.append(Mount("read_only", tasks))
     return replace(launch, plan=replace(plan, mounts=tuple(mounts)))

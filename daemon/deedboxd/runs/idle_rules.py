@@ -4,7 +4,7 @@ import os
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from deedboxd.config.effective import Setting
+from deedboxd.config.effective import Effective
 from deedboxd.config.misnamed import misnamed_files
 from deedboxd.config.rulebook import RuleBook
 from deedboxd.policy.agent_rules import Finding, Place
@@ -19,10 +19,10 @@ _told: WeakKeyDictionary[Session, set[Finding]] = WeakKeyDictionary()
 _told_unnamed: set[Finding] = set()
 
 
-def idle_rule_lines(setting: Setting, session: Session | None) -> list[str]:
+def idle_rule_lines(effective: Effective, session: Session | None) -> list[str]:
     told = _told.setdefault(session, set()) if session else _told_unnamed
-    root, home = setting.project.root, setting.files.home
-    found = [*misnamed_files(root, setting.profile.paths), *_idle_rules(setting.rulebook, root, home)]
+    root, home = effective.project.root, effective.files.home
+    found = [*misnamed_files(root, effective.profile.paths), *_idle_rules(effective.rulebook, root, home)]
     new = [finding for finding in found if finding not in told]
     told.update(new)
     lines = [_line(finding) for finding in new[:_MOST_LINES]]

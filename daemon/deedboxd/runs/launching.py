@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders, own_path
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.dotenv_files import credentials_in, find_masked, with_masks
-from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.logins import with_gh_token
 from deedboxd.config.tool_variables import tool_variables
 from deedboxd.errors import Refusal
@@ -57,7 +57,7 @@ class Prepared(Struct, frozen=True):
     session: Session
     tracked: Tracked
     launch: Launch
-    setting: Setting
+    effective: Effective
     warnings: list[str]
     # The caller's variables that the run lacks, each with the reason.
     withheld: dict[str, str]
@@ -79,20 +79,20 @@ def prepare(
     project = project or find_project(
         (start.session and folder_of(daemon.folders, start.session)) or context.cwd, context.home
     )
-    setting = load_setting(
+    effective = load_effective(
         context, daemon.folders, project, _MODES[start.mode], start.timeout_seconds or None
     )
     name = DRY_SESSION + secrets.token_hex(4) if start.dry_run else start.session
-    bwrap = find_bubblewrap(setting.files)
-    if context.cwd != context.home and (hidden := setting.files.hiding(context.cwd)):
+    bwrap = find_bubblewrap(effective.files)
+    if context.cwd != context.home and (hidden := effective.files.hiding(context.cwd)):
         raise Refusal(f"the current folder, {context.cwd}, is hidden by {hidden.rule} ({hidden.source})")
-    if setting.network.reaches_out:
+    if effective.network.reaches_out:
         daemon.sessions.wardens.go_online()
     session = daemon.sessions.open(start.session or unnamed or name, project)
     try:
         if session.project != project:
             return prepare(daemon, start, context)  # another client has just begun it elsewhere
-        return _prepare_in(session, daemon, start, context, setting, bwrap)
+        return _prepare_in(session, daemon, start, context, effective, bwrap)
     except BaseException:
         if not start.session:
             session.end("its run was refused")
@@ -104,12 +104,17 @@ def _is_same_place(one: Project, other: Project) -> bool:
 
 
 def _prepare_in(
-    session: Session, daemon: Daemon, start: runs_pb2.Start, context: Context, setting: Setting, bwrap: str
+    session: Session,
+    daemon: Daemon,
+    start: runs_pb2.Start,
+    context: Context,
+    effective: Effective,
+    bwrap: str,
 ) -> Prepared:
-    profile, project, folders = setting.profile, setting.project, daemon.folders
+    profile, project, folders = effective.profile, effective.project, daemon.folders
     argv = tuple(map(os.fsdecode, start.argv))
     text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
-    verdict = setting.rulebook.verdict(text, context.cwd)
+    verdict = effective.rulebook.verdict(text, context.cwd)
     record = new_record(session.name, text, context, project, profile.mode, verdict)
     context, no_login = _with_login(context, profile)
     scrubbed = _variables_of(start, context, profile)
@@ -117,13 +122,13 @@ def _prepare_in(
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in _sent_variables(start)}
     withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
     daemon.withheld.note(project.root, withheld, text)
-    named = check_withheld(text, withheld, context, setting.files)
+    named = check_withheld(text, withheld, context, effective.files)
     launch = replace(
         plain_launch(
             record.id,
             argv or _text_to_run(start),
             context,
-            setting,
+            effective,
             folders,
             session.commit,
             bwrap,
@@ -138,7 +143,7 @@ def _prepare_in(
     if context.agent and start.session and profile.network.servers == "shared":
         launch = replace(launch, servers=f"{folders.runtime}/servers/{os.path.basename(launch.caches)}")
     if tmp := tmp_folder(daemon, start.session, profile):
-        launch = with_tmp(launch, tmp, start.session, setting.files)
+        launch = with_tmp(launch, tmp, start.session, effective.files)
     if profile.commands.signing:
         launch = with_signing(
             launch, profile.commands.signing[-1].value, session, daemon.sessions.wardens.scratch
@@ -152,8 +157,8 @@ def _prepare_in(
         saves = not start.HasField("step")
         orders = tracked.follow_journal(daemon.records, context, project, saves=saves, alone=launch.alone)
         launch = replace(launch, journal=orders)
-    warnings = [*_warnings(setting), *idle_rule_lines(setting, session if start.session else None)]
-    return Prepared(session, tracked, launch, setting, [*warnings, *no_login, *named], withheld)
+    warnings = [*_warnings(effective), *idle_rule_lines(effective, session if start.session else None)]
+    return Prepared(session, tracked, launch, effective, [*warnings, *no_login, *named], withheld)
 
 
 def _sent_variables(start: runs_pb2.Start) -> list[bytes]:
@@ -214,22 +219,22 @@ def plain_launch(
     run: str,
     command: str | tuple[str, ...],
     context: Context,
-    setting: Setting,
+    effective: Effective,
     folders: Folders,
     commit: str,
     bwrap: str,
     env: dict[str, str],
 ) -> Launch:
     """The orders for text or an argv, in a session of its own. `env` is scrubbed already."""
-    profile, project = setting.profile, setting.project
-    plan = Held(folders.state, project.root).added_to(setting.facts.plan(setting.files, commit))
-    masked = find_masked(setting.files, setting.masked, thorough=profile.files.watch == "writes")
-    env = _environment(env | tool_variables(env, context, project, profile), context, setting.files)
+    profile, project = effective.profile, effective.project
+    plan = Held(folders.state, project.root).added_to(effective.facts.plan(effective.files, commit))
+    masked = find_masked(effective.files, effective.masked, thorough=profile.files.watch == "writes")
+    env = _environment(env | tool_variables(env, context, project, profile), context, effective.files)
     if any(each.file.git == "keep" for each in masked):
         git_masking.define_filter(env)
     return Launch(
         run=run,
-        terms=setting.policy.terms,
+        terms=effective.policy.terms,
         plan=with_masks(plan, masked, project),
         verdict=Verdict(),
         bwrap=bwrap,
@@ -238,13 +243,13 @@ def plain_launch(
         cwd=context.cwd,
         env=env,
         caller_env=credentials_in(masked, profile) | context.env,
-        trust=_trust_for(setting.network, context.env),
+        trust=_trust_for(effective.network, context.env),
         umask=0o022,
         timeout=profile.limits.timeout,
         alone=True,
-        sockets=setting.facts.sockets,
+        sockets=effective.facts.sockets,
         commit=commit,
-        caches=setting.caches,
+        caches=effective.caches,
         state=os.path.realpath(folders.state),
         return_file="",
     )
@@ -280,7 +285,7 @@ def find_bubblewrap(files: FilePolicy) -> str:
     for folder in filter(os.path.isabs, own_path().split(":")):
         if os.access(path := folder + "/bwrap", os.X_OK):
             real = os.path.realpath(path)
-            if all(files.placing(each).level != "write" for each in (path, real)):
+            if all(files.write_entry(each).level != "write" for each in (path, real)):
                 return real
     raise Refusal(explain_failure(f"bubblewrap (bwrap) is in none of {own_path()}"))
 
@@ -295,13 +300,16 @@ def _environment(env: dict[str, str], context: Context, files: FilePolicy) -> di
     env = {"PATH": SYSTEM_PATH, "HOME": context.home, **env}
     for name in ("TMPDIR", "TMP", "TEMP", "TMPPREFIX", "XDG_RUNTIME_DIR"):
         # The host's temporary folders are absent or read-only inside.
-        if os.path.isabs(env.get(name, "")) and files.placing(os.path.realpath(env[name])).level != "write":
+        if (
+            os.path.isabs(env.get(name, ""))
+            and files.write_entry(os.path.realpath(env[name])).level != "write"
+        ):
             env[name] = "/tmp/zsh" if name == "TMPPREFIX" else "/tmp"
     return env
 
 
-def _warnings(setting: Setting) -> Iterator[str]:
-    if new := sorted(setting.facts.tracked - _warned):
+def _warnings(effective: Effective) -> Iterator[str]:
+    if new := sorted(effective.facts.tracked - _warned):
         _warned.update(new)
         more = f" and {len(new) - 1} more" if len(new) > 1 else ""
         yield (

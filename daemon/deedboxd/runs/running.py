@@ -57,7 +57,7 @@ def run(
             return
         session.launch(tracked, prepared.launch, streams.theirs)
         streams.close_theirs()
-        relay = Relay(tracked, streams, prepared.setting.profile.limits.output)
+        relay = Relay(tracked, streams, prepared.effective.profile.limits.output)
         on_disconnect(tracked.cancel)
         on_disconnect(relay.stop)
         threading.Thread(target=relay.listen, args=[requests], daemon=True).start()
@@ -104,11 +104,11 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     elif not tracked.started and outcome.status in _UNSTARTED and not findings:
         notices.append(f"{prepared.launch.argv[0]}: {_UNSTARTED[outcome.status]}")
     if outcome.limit:
-        notices.append(limit_line(outcome, prepared.setting.profile.limits))
+        notices.append(limit_line(outcome, prepared.effective.profile.limits))
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
-    project = prepared.setting.project
+    project = prepared.effective.project
     notices += denial_lines(
         telling,
         project.root,
@@ -118,7 +118,7 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     if 0 < outcome.status < min(_UNSTARTED) and not (error or notices or prepared.warnings):
         notices += _once_a_session(prepared.session, failure_line(prepared.withheld))
     if prepared.launch.throwaway and not error:
-        notices += change_lines(exited.changes, prepared.setting.project, findings)
+        notices += change_lines(exited.changes, prepared.effective.project, findings)
     ended = _failure(error) if error else Ended(status=outcome.status)
     ended.notices.extend(map(printable, (*prepared.warnings, *notices)))
     ended.findings.extend(deed_message(tracked.brief, deed) for deed in findings)

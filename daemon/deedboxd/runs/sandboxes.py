@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.host.project_root import project_for
 from deedboxd.policy.context import Context
 from deedboxd.runs.daemon import Daemon
@@ -18,7 +18,7 @@ from deedboxd.runs.sessions import Session, wind_down
 def held_session(daemon: Daemon, name: str, context: Context) -> Iterator[Session]:
     """Raises Refusal if no run could start under the context's policy."""
     project = replace(project_for(context), owner=name)
-    caches = load_setting(context, daemon.folders, project).caches
+    caches = load_effective(context, daemon.folders, project).caches
     session = daemon.sessions.open(name, project, for_sandbox=True)
     try:
         yield session

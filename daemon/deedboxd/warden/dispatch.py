@@ -23,7 +23,7 @@ from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.tripwires.reads import Reads
 from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.recorder import Acting
 from deedboxd.warden.walls.calls.seccomp import ON_DRAFTS, REFUSED
@@ -40,13 +40,13 @@ _WHY_REFUSED = {
 }
 
 
-class Watcher:
+class Dispatcher:
     def __init__(
-        self, scene: Scene, journal: Journal, ordinary: OrdinaryWork, execs: Execs, connects: Connects
+        self, context: CallContext, journal: Journal, ordinary: OrdinaryWork, execs: Execs, connects: Connects
     ) -> None:
-        self._scene, self.execs = scene, execs
-        self.files = FileWall(scene, journal, ordinary)
-        self.reads = Reads(scene, self.files, ordinary)
+        self._context, self.execs = context, execs
+        self.files = FileWall(context, journal, ordinary)
+        self.reads = Reads(context, self.files, ordinary)
         self._handlers: dict[str, Callable[[Call], None]] = {
             **dict.fromkeys(requests.CALLS, self.files.handle),
             **dict.fromkeys(REFUSED, self._refuse),
@@ -54,7 +54,7 @@ class Watcher:
             "open": self._open,
             "openat": self._open,
             # It keeps its flags in memory, where a read can turn into a write. Only bubblewrap may use it.
-            "openat2": lambda call: scene.listener.finish(call, errno.ENOSYS),
+            "openat2": lambda call: context.listener.finish(call, errno.ENOSYS),
             "execve": execs.handle,
             "execveat": execs.handle,
             "connect": connects.handle,
@@ -62,7 +62,7 @@ class Watcher:
 
     def handle(self, call: Call) -> None:
         self.files.deliver_drafts()
-        self.files.guarded(call, self._handlers[call.name], call)
+        self.files.fail_on_error(call, self._handlers[call.name], call)
 
     def _open(self, call: Call) -> None:
         """The flags are in a register, so a read cannot turn into a write after this."""
@@ -73,22 +73,24 @@ class Watcher:
             self.reads.open(call, folder, address, flags)
 
     def _on_draft(self, call: Call) -> None:
-        self.files.drafts.examined(call, self._scene.lineage.of(call.pid).pid)
+        self.files.drafts.examined(call, self._context.lineage.of(call.pid).pid)
 
     def _refuse(self, call: Call) -> None:
-        scene = self._scene
+        context = self._context
         judgement = Judgement("deny", _WHY_REFUSED.get(call.name, "this system call is refused"), OWN)
-        scene.conclude(call, scene.lineage.of(call.pid), "syscall", call.name, judgement, REFUSED[call.name])
+        context.conclude(
+            call, context.lineage.of(call.pid), "syscall", call.name, judgement, REFUSED[call.name]
+        )
 
     def holder_of(self, socket_inode: int) -> Actor | None:
         """The process of this run that has the socket open."""
-        scene, wanted = self._scene, f"socket:[{socket_inode}]"
+        context, wanted = self._context, f"socket:[{socket_inode}]"
         for pid in sorted(procfs.host_pids(), reverse=True):
             with suppress(OSError):
-                if os.stat(f"/proc/{pid}/ns/mnt").st_ino != scene.view.identity:
+                if os.stat(f"/proc/{pid}/ns/mnt").st_ino != context.view.identity:
                     continue
                 for number in os.listdir(f"/proc/{pid}/fd"):
                     with suppress(OSError):
                         if os.readlink(f"/proc/{pid}/fd/{number}") == wanted:
-                            return Acting(scene.recorder, scene.lineage.of(pid))
+                            return Acting(context.recorder, context.lineage.of(pid))
         return None

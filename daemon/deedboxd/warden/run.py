@@ -26,7 +26,7 @@ from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Cancel, Exited, Launch, Link, Released, Started
-from deedboxd.warden.dispatch import Watcher
+from deedboxd.warden.dispatch import Dispatcher
 from deedboxd.warden.meter import Meter
 from deedboxd.warden.prestart import Prestart
 from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
@@ -36,7 +36,7 @@ from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.undo.journal import RunJournal
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Lineage
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
@@ -79,7 +79,7 @@ class Supervisor(threading.Thread):
         self._keeper = Timekeeper(shared.namespaces.proc, launch.timeout, self._recorder.withdraw_questions)
         self._trailing = Trailing(shared.namespaces.proc, stdio, launch.alone)
         self._sandbox: Sandbox | None = None
-        self._watcher: Watcher | None = None
+        self._dispatcher: Dispatcher | None = None
         self._meter: Meter | None = None
         self._command = 0
         self._error = ""
@@ -117,7 +117,7 @@ class Supervisor(threading.Thread):
         self._recorder.answer(answer)
 
     def holder_of(self, socket_inode: int) -> Actor | None:
-        return self._watcher.holder_of(socket_inode) if self._watcher else None
+        return self._dispatcher.holder_of(socket_inode) if self._dispatcher else None
 
     # The run's own thread.
 
@@ -184,8 +184,8 @@ class Supervisor(threading.Thread):
                 else:  # no process has the filter any more
                     if not self._reported:
                         self._report_exit(sandbox)
-                    if self._watcher:
-                        self._watcher.files.close()
+                    if self._dispatcher:
+                        self._dispatcher.files.close()
                     return
             if sandbox.waited and not self._reported and self._is_over():
                 self._report_exit(sandbox)
@@ -201,18 +201,18 @@ class Supervisor(threading.Thread):
             self._keeper.kill()
             return
         call = listener.receive()
-        if call and self._watcher:
+        if call and self._dispatcher:
             if call.name == "execve":
                 self._trailing.note_exec(call.pid)
             self._trailing.is_calling = True
-            self._watcher.handle(call)
+            self._dispatcher.handle(call)
             self._trailing.is_calling = False
         elif call:
             self._set_up(sandbox, listener, call)
 
     def _is_over(self) -> bool:
         """Whether a run whose command has returned is reported now, though it may have processes left."""
-        if not self._watcher or self._keeper.limit or self._keeper.is_due:
+        if not self._dispatcher or self._keeper.limit or self._keeper.is_due:
             return True
         return self._trailing.left is not None and not self._launch.alone
 
@@ -221,15 +221,15 @@ class Supervisor(threading.Thread):
             if not sandbox.held:
                 sandbox.set_up(listener, call)
             if sandbox.view:
-                self._watcher = self._enter(listener, sandbox.view, call.pid)
+                self._dispatcher = self._enter(listener, sandbox.view, call.pid)
         except (OSError, Refusal) as error:
             self._error = f"cannot start the command: {error}"
             with suppress(ProcessLookupError):
                 os.kill(call.pid, signal.SIGKILL)
-        if self._watcher:
-            self._watcher.handle(call)
+        if self._dispatcher:
+            self._dispatcher.handle(call)
 
-    def _enter(self, listener: Listener, view: View, pid: int) -> Watcher:
+    def _enter(self, listener: Listener, view: View, pid: int) -> Dispatcher:
         launch, shared = self._launch, self._shared
         self._notices += resources.give(pid, launch.resources)
         cgroup = launch.cgroup and f"{launch.cgroup}/run-{launch.run}"
@@ -240,13 +240,13 @@ class Supervisor(threading.Thread):
         self._command = pid
         self._deliver_signals()
         masks = Masks(launch, self._policy, view)
-        scene = Scene(
+        context = CallContext(
             launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage(), masks
         )
-        ordinary = OrdinaryWork(scene, shared.authors)
-        execs = Execs(scene, ordinary, self._report_start)
-        connects = Connects(scene, shared.gateway, shared.namespaces)
-        return Watcher(scene, self._journal, ordinary, execs, connects)
+        ordinary = OrdinaryWork(context, shared.authors)
+        execs = Execs(context, ordinary, self._report_start)
+        connects = Connects(context, shared.gateway, shared.namespaces)
+        return Dispatcher(context, self._journal, ordinary, execs, connects)
 
     def _report_start(self) -> None:
         self._shared.link.send(Started(self._launch.run))
@@ -257,8 +257,8 @@ class Supervisor(threading.Thread):
             self._meter.check(now)  # only for the result's figures
         if sandbox.waited and sandbox.view and not self._reported:
             self._trailing.begin(sandbox.view.identity, self._keeper.deadline, self._after_trailing)
-        if self._watcher:
-            self._watcher.files.deliver_drafts()
+        if self._dispatcher:
+            self._dispatcher.files.deliver_drafts()
         self._recorder.withdraw_questions(listener.is_waiting)
         self._journal.tick(now)
         self._recorder.flush()
@@ -283,15 +283,15 @@ class Supervisor(threading.Thread):
             status = EXIT_TIMEOUT
         elif limit not in (None, "tmp"):
             status = 128 + signal.SIGKILL
-        elif not self._watcher:
+        elif not self._dispatcher:
             status, error = EXIT_FAILED, error or "bubblewrap could not start the sandbox"
-        elif status == 1 and self._watcher.execs.unstarted:
-            status = self._watcher.execs.unstarted
+        elif status == 1 and self._dispatcher.execs.unstarted:
+            status = self._dispatcher.execs.unstarted
         self._shared.gateway.flush(launch.run)
         self._notices += self._shared.gateway.servers.untold_lines()
-        if self._watcher:
-            self._notices += self._watcher.files.finish(lambda: not self._keeper.signal_all(0))
-            self._notices += self._watcher.reads.finish(failed=status != 0)
+        if self._dispatcher:
+            self._notices += self._dispatcher.files.finish(lambda: not self._keeper.signal_all(0))
+            self._notices += self._dispatcher.reads.finish(failed=status != 0)
         self._recorder.flush()
         outcome = Outcome(
             status=status,
@@ -311,12 +311,12 @@ class Supervisor(threading.Thread):
         self._shared.link.send(
             Exited(launch.run, outcome, error, returned, changes, no_sandbox, self._notices)
         )
-        if self._is_usual and self._watcher:
+        if self._is_usual and self._dispatcher:
             self._shared.prestart.prepare(sandbox.shape, launch.argv[0])
 
     def _take_returned_file(self, view: View | None) -> bytes:
         path = self._launch.return_file
-        if not view or not path or self._policy.files.placing(path).level != "private":
+        if not view or not path or self._policy.files.write_entry(path).level != "private":
             return b""
         with suppress(OSError):
             content = view.read(path, MAX_RETURNED_BYTES)

@@ -41,7 +41,7 @@ def prepare(daemon: Daemon, start: runs_pb2.Start, client: str) -> launching.Pre
         own.timeout_seconds = min(start.timeout_seconds, longest)
     prepared = launching.prepare(daemon, own, context, project, unnamed=session)
 
-    launch, setting = prepared.launch, prepared.setting
+    launch, setting = prepared.launch, prepared.effective
     # No agent has put the text before a person, so an ask rule that fired on it still needs its answer.
     asked = {rule.text for rule in setting.rulebook.all_rules if rule.action == "ask"}
     verdict = replace(launch.verdict, fired=launch.verdict.fired - asked)

@@ -71,7 +71,8 @@ class Compare(compare_pb2_grpc.CompareServicer):
                 patches += map(_patch, file_patches)
                 additions |= patched.additions if patched else {}
             scripts = {
-                agent.context.agent: stopped_scripts(agent.setting, runner.folders.state) for agent in setups
+                agent.context.agent: stopped_scripts(agent.effective, runner.folders.state)
+                for agent in setups
             }
             outline = _outline(setups, len(jobs), warnings)
             outline.patches.extend(patches)

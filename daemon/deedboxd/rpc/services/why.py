@@ -12,7 +12,7 @@ import grpc
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import rules_pb2, rules_pb2_grpc, why_pb2, why_pb2_grpc
-from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project, project_for
@@ -59,10 +59,10 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
         if not subject:
             return why_pb2.WhyResponse(explanations=(*self._last_denials(), *self._last_withheld(request)))
         caller = read_context(request.context)
-        setting = load_setting(caller, self._daemon.folders)
+        effective = load_effective(caller, self._daemon.folders)
         kinds = [request.kind] if request.kind else _kinds(subject, caller)
-        found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, setting))
-        return why_pb2.WhyResponse(explanations=(_message(each, setting.project.root) for each in found))
+        found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, effective))
+        return why_pb2.WhyResponse(explanations=(_message(each, effective.project.root) for each in found))
 
     def _last_withheld(self, request: why_pb2.WhyRequest) -> Iterator[why_pb2.Explanation]:
         if request.context.cwd:
@@ -117,27 +117,27 @@ def _absolute(subject: str, caller: Context) -> str:
     return os.path.join(caller.cwd, re.sub(r"^~(?=/|$)", lambda _: caller.home, subject))
 
 
-def _path(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+def _path(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
     path = os.path.realpath(_absolute(subject, caller))
-    yield "read", path, setting.files.judge("read", path)
-    judgement = setting.files.judge("write", path)
-    note = _NOT_THE_HOSTS.get(setting.files.placing(path).level)
+    yield "read", path, effective.files.judge("read", path)
+    judgement = effective.files.judge("write", path)
+    note = _NOT_THE_HOSTS.get(effective.files.write_entry(path).level)
     yield "write", path, Judgement("allow", note=note) if judgement.action == "allow" else judgement
 
 
-def _host(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+def _host(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
     bare_ipv6 = subject.count(":") > 1 and "[" not in subject and "//" not in subject
     try:
         url = urlsplit(subject if "://" in subject else f"//[{subject}]" if bare_ipv6 else "//" + subject)
         host, port = url.hostname or "", url.port or _PORTS.get(url.scheme, 443)
     except ValueError as error:
         raise Refusal(f"{subject!r} is not a host: {error}") from None
-    yield "connect", f"{host}:{port}", setting.network.judge_host(host, port)
+    yield "connect", f"{host}:{port}", effective.network.judge_host(host, port)
 
 
-def _variable(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
+def _variable(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
     name = subject.removeprefix("$")
-    reason = scrub(caller.env, setting.profile).withheld.get(name)
+    reason = scrub(caller.env, effective.profile).withheld.get(name)
     yield _withheld(name, reason) if reason else ("variable", name, Judgement("allow"))
 
 
@@ -145,10 +145,10 @@ def _withheld(name: str, reason: str) -> Finding:
     return "variable", name, Judgement("deny", f"withheld, since {reason}", grant=Grant("env.pass", name))
 
 
-def _command(subject: str, caller: Context, setting: Setting) -> Iterator[Finding]:
-    withheld = scrub(caller.env, setting.profile).withheld
+def _command(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
+    withheld = scrub(caller.env, effective.profile).withheld
     yield from (_withheld(name, withheld[name]) for name in sorted(expanded(subject, withheld)))
-    verdict = setting.rulebook.verdict(subject, caller.cwd)
+    verdict = effective.rulebook.verdict(subject, caller.cwd)
     if verdict.verdict in ("deny", "ask"):
         yield (
             "text",
@@ -169,7 +169,7 @@ def _command(subject: str, caller: Context, setting: Setting) -> Iterator[Findin
             path = os.path.realpath(found or _absolute(argv[0], caller))
             names = frozenset(map(os.path.basename, (argv[0], path)))
             program = Program(names, argv[1:], argv[0], path, caller.cwd)
-            judgement = setting.policy.commands.judge([program], Verdict())
+            judgement = effective.policy.commands.judge([program], Verdict())
             unseen = Judgement("allow", note="what it goes on to do is judged when it runs")
             yield "exec", shlex.join(argv), unseen if judgement.action == "allow" else judgement
 

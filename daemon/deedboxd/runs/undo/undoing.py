@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.errors import Refusal
 from deedboxd.host.contents import ChangeLock
 from deedboxd.host.disk import upwards
@@ -97,7 +97,7 @@ def policy_of(header: Header, caller: Context, folders: Folders) -> FilePolicy:
     context = replace(caller, agent=header.agent)
     if not caller.profile:
         context = replace(context, cwd=header.cwd or header.project, profile=header.profile)
-    return load_setting(
+    return load_effective(
         context, folders, project if project.root == header.project else Project(header.project)
     ).files
 
@@ -119,7 +119,7 @@ def undo(records: Records, folders: Folders, context: Context, wish: Wish) -> Un
             chosen = [past for past in history.all if past.run in runs]
             if not chosen:
                 return preview
-        with ChangeLock(records.state_folder, alone=True), store.locked(folder):
+        with ChangeLock(records.state_folder, exclusive=True), store.locked(folder):
             undone, replay, nodes, missing = _plan(history, chosen, wish, policy)
             undone.run, undone.ended = _restore(records, chosen, replay, nodes, missing), live
         return undone

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.text import conversation_session, printable
-from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
@@ -114,9 +114,9 @@ class _Hook:
     def _profile(self) -> Profile:
         return load_profile(self.project, self.context, self.daemon.folders)
 
-    def _setting(self) -> Setting:
+    def _effective(self) -> Effective:
         """The whole policy. This reads the disk, so a shell command leaves it to its own run."""
-        return load_setting(self.context, self.daemon.folders, self.project)
+        return load_effective(self.context, self.daemon.folders, self.project)
 
     def answer(self) -> Answer:
         event, tool = self.event, self.tool
@@ -224,11 +224,11 @@ class _Hook:
         return False if "CLAUDECODE" in self.context.env else None
 
     def _other_tool(self, tool: Tool) -> Answer:
-        deeds, asked, setting = [], None, self._setting()
-        folder = tmp_folder(self.daemon, self.session, setting.profile)
-        if folder and (paths := tmp_file(self.event, tool, folder, setting.files)):
+        deeds, asked, effective = [], None, self._effective()
+        folder = tmp_folder(self.daemon, self.session, effective.profile)
+        if folder and (paths := tmp_file(self.event, tool, folder, effective.files)):
             return self._in_tmp(tool, *paths)
-        checked = check_tool(self.agent, self.event, tool, setting, self.context)
+        checked = check_tool(self.agent, self.event, tool, effective, self.context)
         for kind, target, judgement in checked:
             if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
                 # The agent applies its own ask rules to its own tools.
@@ -271,10 +271,10 @@ class _Hook:
         return printable(" ".join((self.event.tool_name, *values)))
 
     def _briefing(self) -> str:
-        setting, head = self._setting(), self.repository.head()
+        effective, head = self._effective(), self.repository.head()
         conversations.tell_head(self.daemon.folders, self.session, head)
-        is_writable = setting.files.placing(self.project.root).level == "write"
-        lines = [*briefing(self.project, setting.profile, is_writable), *self.agent.habits]
+        is_writable = effective.files.write_entry(self.project.root).level == "write"
+        lines = [*briefing(self.project, effective.profile, is_writable), *self.agent.habits]
         lines += repository_lines(head, self.repository.uncommitted(), self.repository.worktrees())
         return "\n".join(lines)
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.config.rule_files import SYSTEM
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
@@ -84,7 +84,7 @@ def _faults(
     if agent.name == "codex":
         yield from _codex_faults(path, settings, documents)
     try:
-        load_setting(replace(context, agent=agent.name), folders)
+        load_effective(replace(context, agent=agent.name), folders)
     except Refusal as error:
         yield f"every tool call is blocked in this project: {' '.join(str(error).split())}"
 

@@ -9,7 +9,7 @@ import re
 from fnmatch import fnmatchcase
 
 from deedboxd.config.dotenv_files import find_masked, is_ignored
-from deedboxd.config.effective import Setting
+from deedboxd.config.effective import Effective
 from deedboxd.host.masked_files import read_regular
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
@@ -23,33 +23,35 @@ _FILTER_KEYS = ("glob", "include", "include_pattern", "Includes")
 _USE_A_SHELL = "a shell command shows it without its secrets"
 
 
-def masked_refusal(event: Event, tool: Tool, path: str, setting: Setting) -> Judgement | None:
-    files = setting.files
-    if _is_masked(path, setting):
+def masked_refusal(event: Event, tool: Tool, path: str, effective: Effective) -> Judgement | None:
+    files = effective.files
+    if _is_masked(path, effective):
         note = _USE_A_SHELL if tool.use in ("read", "search") else "a change would lose its secrets"
-        return _denial("the file is masked", path, note, setting)
+        return _denial("the file is masked", path, note, effective)
     if files.stand_in(path) == "cache" and not files.is_warm(path) and os.path.exists(path):
-        return _denial("the host's cache may hold logins", path, "runs have a copy of their own", setting)
+        return _denial("the host's cache may hold logins", path, "runs have a copy of their own", effective)
     if tool.use != "search":
         return None
     note = "the search would print its secrets, so leave the file out, or search with a shell command"
-    below = [each for each in setting.facts.home.cleaned if within(each, path) and _is_masked(each, setting)]
-    for found in find_masked(files, setting.masked, thorough=True):
+    below = [
+        each for each in effective.facts.home.cleaned if within(each, path) and _is_masked(each, effective)
+    ]
+    for found in find_masked(files, effective.masked, thorough=True):
         if within(found.file.path, path) and _would_print(event, found.file.path, found.real):
             below.append(found.file.path)
-    return _denial(f"{min(below)} is masked", min(below), note, setting) if below else None
+    return _denial(f"{min(below)} is masked", min(below), note, effective) if below else None
 
 
-def _is_masked(path: str, setting: Setting) -> bool:
-    if path in setting.facts.home.cleaned:
-        return not setting.files.is_shown_by_name(path)
-    if setting.masked.covers(path):
-        return setting.masked.masked(read_regular(path) or b"") is not None
-    return any(found.file.path == path for found in find_masked(setting.files, setting.masked))
+def _is_masked(path: str, effective: Effective) -> bool:
+    if path in effective.facts.home.cleaned:
+        return not effective.files.is_shown_by_name(path)
+    if effective.masked.covers(path):
+        return effective.masked.masked(read_regular(path) or b"") is not None
+    return any(found.file.path == path for found in find_masked(effective.files, effective.masked))
 
 
-def _denial(rule: str, path: str, note: str, setting: Setting) -> Judgement:
-    return Judgement("deny", rule, OWN, grant=Grant("files.show", setting.files.spell(path)), note=note)
+def _denial(rule: str, path: str, note: str, effective: Effective) -> Judgement:
+    return Judgement("deny", rule, OWN, grant=Grant("files.show", effective.files.spell(path)), note=note)
 
 
 def _would_print(event: Event, path: str, content: bytes) -> bool:

@@ -17,7 +17,7 @@ def tmp_file(event: Event, tool: Tool, folder: str, files: FilePolicy) -> tuple[
     path = os.path.normpath(os.path.join(event.cwd, targets.checked(named)))
     inside = "/tmp" + path.removeprefix(folder) if within(path, folder) else path
     access: targets.Access = "write" if tool.use == "write" else "read"
-    if not within(inside, "/tmp") or files.placing(inside).level != "private":
+    if not within(inside, "/tmp") or files.write_entry(inside).level != "private":
         return None
     outside = folder + inside.removeprefix("/tmp")
     # The host's own /tmp stays readable: a screenshot, or the output of a background task.

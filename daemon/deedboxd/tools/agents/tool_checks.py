@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from deedboxd.config.effective import Setting
+from deedboxd.config.effective import Effective
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Kind
 from deedboxd.policy.endpoints import host_port
@@ -26,46 +26,50 @@ _NOT_THE_HOSTS = Judgement(
 Checked = tuple[Kind, str, Judgement]
 
 
-def check_tool(agent: Agent, event: Event, tool: Tool, setting: Setting, context: Context) -> list[Checked]:
+def check_tool(
+    agent: Agent, event: Event, tool: Tool, effective: Effective, context: Context
+) -> list[Checked]:
     if tool.use == "fetch":
-        return [_check_host(host, port, setting) for host, port in dict.fromkeys(targets.hosts(event, tool))]
+        return [
+            _check_host(host, port, effective) for host, port in dict.fromkeys(targets.hosts(event, tool))
+        ]
     named = targets.files(event, tool, context.home)
     paths = dict.fromkeys((access, os.path.realpath(path)) for access, path in named)
     folder = os.path.realpath(agent.folder(context))
     notebooks = [under(folder, pattern) for pattern in agent.notebooks]
     found: list[Checked] = []
     for access, path in paths:
-        judgement = _judge_file(access, path, setting)
+        judgement = _judge_file(access, path, effective)
         if tool.use == "search" and (judgement.action == "allow" or judgement.rule == PRIVATE_HOME):
-            judgement = next(_hidden_below(path, setting), judgement)
+            judgement = next(_hidden_below(path, effective), judgement)
         if judgement.action != "deny":
-            judgement = masked_refusal(event, tool, path, setting) or judgement
+            judgement = masked_refusal(event, tool, path, effective) or judgement
         if (judgement.source or "").startswith(OWN) and any(own.covers(path) for own in notebooks):
             judgement = ALLOW
         found.append((access, path, judgement))
     return found
 
 
-def _judge_file(access: targets.Access, path: str, setting: Setting) -> Judgement:
-    judgement = setting.files.judge(access, path)
-    if access != "read" and judgement.action != "deny" and setting.files.placing(path).level != "write":
+def _judge_file(access: targets.Access, path: str, effective: Effective) -> Judgement:
+    judgement = effective.files.judge(access, path)
+    if access != "read" and judgement.action != "deny" and effective.files.write_entry(path).level != "write":
         return _NOT_THE_HOSTS
     return judgement
 
 
-def _hidden_below(folder: str, setting: Setting) -> Iterator[Judgement]:
+def _hidden_below(folder: str, effective: Effective) -> Iterator[Judgement]:
     """A search of home would print its keys. One within the project must work, whatever is hidden there."""
-    if not (setting.project.writable and within(folder, setting.project.root)):
-        for pattern in setting.files.unreadable:
+    if not (effective.project.writable and within(folder, effective.project.root)):
+        for pattern in effective.files.unreadable:
             if not pattern.glob and within(pattern.base, folder) and os.path.lexists(pattern.base):
-                judgement = setting.files.judge("read", pattern.base)
+                judgement = effective.files.judge("read", pattern.base)
                 if judgement.action == "deny" and (pattern.base != folder or not judgement.grant):
                     note = "the search would read what that hides, so search a narrower folder"
                     yield Judgement("deny", judgement.rule, judgement.source, note=note)
 
 
-def _check_host(host: str, port: int, setting: Setting) -> Checked:
+def _check_host(host: str, port: int, effective: Effective) -> Checked:
     """A host that is merely not listed is left to the agent, which has its own prompt for it."""
-    judgement = setting.network.judge_host(host, port)
+    judgement = effective.network.judge_host(host, port)
     is_unlisted = judgement.grant and not judgement.source
     return "http", host_port(host, port), ALLOW if is_unlisted else judgement

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedboxd.config import load
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.config.grants import as_grant, as_setting, read_grants
 from deedboxd.config.logins import needed_by, with_gh_token
 from deedboxd.errors import Refusal
@@ -114,7 +114,7 @@ class Offers:
     def policy(self, added: Sequence[Setting] = ()) -> Policy:
         """The policy with these grants. Naming a profile leaves out whatever would need trust."""
         context = replace(self.context, profile=self.context.profile or "default", vouched=tuple(added))
-        return load_setting(context, self.folders, self.project).policy
+        return load_effective(context, self.folders, self.project).policy
 
     def _for_path(self, typed: str, write: bool) -> Offer:
         real, named = os.path.realpath(typed), os.path.normpath(typed)
@@ -141,7 +141,7 @@ class Offers:
         grant, policy = settings[0], self.policy(settings)
         risk = risk_of(grant, policy.terms.profile, self.project.root, self.context.home)
         still = self._judge(grant, policy)
-        if grant.key == "files.write" and self.policy().files.placing(self.path_of(grant)).runs_outside:
+        if grant.key == "files.write" and self.policy().files.write_entry(self.path_of(grant)).runs_outside:
             risk = RUNS_OUTSIDE
         if still.action == "deny":
             source = f" ({still.source})" if still.source else ""

@@ -200,7 +200,7 @@ class _Step:
         selection = Selection(session=prepared.session.name, forbidden=True)
         deeds = (deed for _, deed in self._daemon.log.deeds(selection))
         root, guarded = job.project.root, self._daemon.folders.all()
-        additions = learn(deeds, prepared.setting.profile, root, self._caller.home, guarded).additions
+        additions = learn(deeds, prepared.effective.profile, root, self._caller.home, guarded).additions
         if len(additions) > results.MAX_FINDINGS // 5:
             del additions[results.MAX_FINDINGS // 5 :]
             self._notes.append(f"the profile to paste has only the first {len(additions)} grants")

@@ -24,7 +24,7 @@ class FilePatch(NamedTuple):
 
 
 def advise(agent: AgentSetup, plans: Sequence[Plan]) -> tuple[Patched | None, list[FilePatch]]:
-    project, home = agent.setting.project, agent.context.home
+    project, home = agent.effective.project, agent.context.home
     files = [
         RuleFile(each.path, (disk.read(each.path) or b"").decode(errors="replace"), each.scope)
         for each in locate(project, agent.context)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
-from deedboxd.config.effective import Setting, load_setting
+from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project
@@ -20,7 +20,7 @@ class AgentSetup(Struct, frozen=True):
     """One agent: the caller as that agent, the rules and profile that then apply, and its hooks."""
 
     context: Context
-    setting: Setting
+    effective: Effective
     hooks: tuple[Hook, ...] = ()
     # What each hook has said of a text in a folder, so that none is asked twice.
     answers: dict[tuple[Hook, str, str], Answer] = {}
@@ -44,12 +44,12 @@ def find_agents(
             hint = ". Give them with --deny-tool" if name == "copilot" else ""
             warnings.append(f"{name} has no deny or ask rules here{hint}")
         if agents or rules or hooks:
-            setups.append(AgentSetup(own, load_setting(own, folders, project), tuple(hooks)))
+            setups.append(AgentSetup(own, load_effective(own, folders, project), tuple(hooks)))
     if with_hooks and not any(agent.hooks for agent in setups):
         warnings.append("no hook on a shell tool was found to replay")
     if not setups:
         warnings.append("no agent has rules here, so only the profile applies")
-        setups.append(AgentSetup(context, load_setting(context, folders, project)))
+        setups.append(AgentSetup(context, load_effective(context, folders, project)))
     return setups, warnings
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedboxd.config.effective import load_setting
+from deedboxd.config.effective import load_effective
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed
@@ -47,19 +47,21 @@ class Comparison(Struct, frozen=True):
 
 
 def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeout: float) -> Comparison:
-    project = agent.setting.project
+    project = agent.effective.project
     folder = os.path.realpath(os.path.join(agent.context.cwd, folder))
-    usable = within(folder, project.root) and os.path.isdir(folder) and not agent.setting.files.hiding(folder)
+    usable = (
+        within(folder, project.root) and os.path.isdir(folder) and not agent.effective.files.hiding(folder)
+    )
     context = replace(agent.context, cwd=folder) if usable else agent.context
-    setting = load_setting(context, runner.folders, project)
-    scrubbed = scrub(context.env, setting.profile)
-    launch = runner.launch(text, context, setting, scrubbed.env, head_commit(project))
+    effective = load_effective(context, runner.folders, project)
+    scrubbed = scrub(context.env, effective.profile)
+    launch = runner.launch(text, context, effective, scrubbed.env, head_commit(project))
 
     with Replay(runner, agent, context.cwd) as hooks:
-        verdict = hooks.verdict(text, setting.rulebook.verdict(text, context.cwd))
+        verdict = hooks.verdict(text, effective.rulebook.verdict(text, context.cwd))
         launch = replace(launch, verdict=verdict, timeout=min(timeout, launch.timeout or timeout))
         guesses = (guess.split() for hook in agent.hooks for guess in guesses_for(agent, hook))
-        named = setting.policy.commands.names | {words[0] for words in guesses if len(words) > 1}
+        named = effective.policy.commands.names | {words[0] for words in guesses if len(words) > 1}
         result = _try(runner, launch, named)
         # A hook may have other programs in mind than those that its script spells out.
         if agent.hooks and (unfound := set(_NOT_FOUND.findall(result.stderr + result.stdout))):
@@ -69,7 +71,7 @@ def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeou
             text, deeds, {hook.name for hook in agent.hooks if hooks.faults and hooks.objects(hook, text)}
         )
 
-    covering = {rule.text for rule in setting.rulebook.rules} | {hook.name for hook in agent.hooks}
+    covering = {rule.text for rule in effective.rulebook.rules} | {hook.name for hook in agent.hooks}
     masker = Masker(scrubbed.secrets | secrets_in(text))
     return Comparison(
         command=masker.text(text),

@@ -133,7 +133,7 @@ class DecoyProject(ExitStack):
         """
         commands = (f"(eval {shlex.quote(trials.texts[index])})" for index in chosen)
         steps = (f"echo; echo {_NEXT}\n{trials.before}\n{command}\n{trials.after}\n" for command in commands)
-        project, terms = Project(self.root), agent.setting.policy.terms
+        project, terms = Project(self.root), agent.effective.policy.terms
         profile = terms.profile if rules is not None else replace(terms.profile, commands=Commands())
         # What the profile hides stays hidden, and only the made-up project is writable.
         kept = (
@@ -147,9 +147,9 @@ class DecoyProject(ExitStack):
         )
         context = replace(agent.context, cwd=trials.folder, env={})
         facts = FileFacts(project, context, profile)
-        setting = replace(agent.setting, project=project, profile=profile, policy=policy, facts=facts)
+        effective = replace(agent.effective, project=project, profile=profile, policy=policy, facts=facts)
         env = {"PATH": trials.path, "HOME": trials.folder, "LANG": "C.UTF-8"}
-        launch = self._runner.launch("exec 2>&1\n" + "".join(steps), context, setting, env)
+        launch = self._runner.launch("exec 2>&1\n" + "".join(steps), context, effective, env)
         with self._view() as view:
             result = view.run(replace(launch, timeout=_SECONDS))
         outputs = result.stdout.split(f"\n{_NEXT}\n")[1:]

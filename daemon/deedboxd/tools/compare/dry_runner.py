@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
-from deedboxd.config.effective import Setting
+from deedboxd.config.effective import Effective
 from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
 from deedboxd.policy.context import Context
@@ -101,13 +101,13 @@ class DryRunner:
         self,
         command: str | tuple[str, ...],
         context: Context,
-        setting: Setting,
+        effective: Effective,
         env: dict[str, str],
         commit: str = "",
     ) -> Launch:
         """Orders that only a ThrowawayView may carry out."""
-        bwrap = find_bubblewrap(setting.files)
-        return plain_launch("compare", command, context, setting, self.folders, commit, bwrap, env)
+        bwrap = find_bubblewrap(effective.files)
+        return plain_launch("compare", command, context, effective, self.folders, commit, bwrap, env)
 
     @contextmanager
     def view(self) -> Iterator[ThrowawayView]:

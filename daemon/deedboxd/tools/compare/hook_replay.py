@@ -99,11 +99,11 @@ class Replay(ExitStack):
         if not hook.if_rule:
             return not hook.if_found or searcher(hook.if_found)(text)
         file = RuleFile(hook.source, json.dumps({"permissions": {"deny": [hook.if_rule]}}), "project")
-        place = Place(self._agent.setting.project.root, self._agent.context.home, os.path.normpath)
+        place = Place(self._agent.effective.project.root, self._agent.context.home, os.path.normpath)
         return stops(Claude([file], place).verdict(text, self._cwd))
 
     def _run(self, hook: Hook, text: str) -> Answer:
-        root = self._agent.setting.project.root
+        root = self._agent.effective.project.root
         if isinstance(hook.command, str):
             argv = (*self._launch.argv[:2], hook.command)
         else:
@@ -129,14 +129,16 @@ class Replay(ExitStack):
     @cached_property
     def _launch(self) -> Launch:
         """The walls are the profile's. No rule on commands binds a hook, just as under the agent."""
-        context, setting = self._agent.context, self._agent.setting
-        terms = setting.policy.terms
+        context, effective = self._agent.context, self._agent.effective
+        terms = effective.policy.terms
         rules = tuple(replace(rule, commands=()) for rule in terms.rules)
         policy = Policy(replace(terms, rules=rules, profile=replace(terms.profile, commands=Commands())))
-        env = scrub(context.env, setting.profile).env | dict.fromkeys(_ROOT_VARIABLES, setting.project.root)
+        env = scrub(context.env, effective.profile).env | dict.fromkeys(
+            _ROOT_VARIABLES, effective.project.root
+        )
         # Agents start hooks where they were started themselves, which is usually the root.
-        context = replace(context, cwd=setting.project.root)
-        return self._runner.launch("", context, replace(setting, policy=policy), env)
+        context = replace(context, cwd=effective.project.root)
+        return self._runner.launch("", context, replace(effective, policy=policy), env)
 
 
 def guesses_for(agent: AgentSetup, hook: Hook) -> list[str]:
@@ -145,11 +147,11 @@ def guesses_for(agent: AgentSetup, hook: Hook) -> list[str]:
 
 
 def _scripts(agent: AgentSetup, hook: Hook) -> Iterator[str]:
-    root = agent.setting.project.root
+    root = agent.effective.project.root
     for word in re.sub("['\"]", "", hook.text).split()[:8]:
         word = re.sub(r"^\$\{?\w+_PROJECT_DIR\}?", ".", expand_home(word, agent.context.home))
         path = os.path.realpath(os.path.join(root, word))
-        if agent.setting.files.judge("read", path).action == "allow" and "\0" not in (
+        if agent.effective.files.judge("read", path).action == "allow" and "\0" not in (
             text := disk.peek(path)
         ):
             yield text

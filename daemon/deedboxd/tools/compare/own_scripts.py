@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from deedboxd.config.effective import Setting
+from deedboxd.config.effective import Effective
 from deedboxd.host import disk
 from deedboxd.host.inventory import Inventory, read_committed
 from deedboxd.host.repository import head_commit
@@ -45,11 +45,11 @@ class Stopped(NamedTuple):
     certain: bool
 
 
-def stopped_scripts(setting: Setting, state: str) -> dict[str, list[Stopped]]:
+def stopped_scripts(effective: Effective, state: str) -> dict[str, list[Stopped]]:
     """By the text of the rule. `state` is Deedbox's state folder."""
-    judge = _Judge(setting, state)
+    judge = _Judge(effective, state)
     found: dict[str, dict[str, Stopped]] = {}
-    for name, text in _scripts(setting):
+    for name, text in _scripts(effective):
         masker = Masker(secrets_in(text))
         for judgement, command, certain in judge.script(text):
             if judgement.by_agent and judgement.rule and "log_only" not in (judgement.note or ""):
@@ -58,12 +58,12 @@ def stopped_scripts(setting: Setting, state: str) -> dict[str, list[Stopped]]:
     return {rule: list(scripts.values()) for rule, scripts in found.items()}
 
 
-def _scripts(setting: Setting) -> Iterator[tuple[str, str]]:
-    root = setting.project.root
+def _scripts(effective: Effective) -> Iterator[tuple[str, str]]:
+    root = effective.project.root
     names = (name for place in _SCRIPT_PLACES for name in sorted(glob.glob(place, root_dir=root)))
-    for name in islice(names, _MOST_FILES if setting.project.writable else 0):
+    for name in islice(names, _MOST_FILES if effective.project.writable else 0):
         path = os.path.realpath(f"{root}/{name}")
-        if not disk.is_projects_own(path, root) or setting.files.judge("read", path).action != "allow":
+        if not disk.is_projects_own(path, root) or effective.files.judge("read", path).action != "allow":
             continue
         text = disk.peek(path).replace("\r\n", "\n")
         if name == "package.json":
@@ -90,10 +90,10 @@ def _recipes(tool: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 class _Judge:
-    def __init__(self, setting: Setting, state: str) -> None:
-        self._policy, self._root, self._home = setting.policy, setting.project.root, setting.files.home
-        committed = read_committed(self._root, head_commit(setting.project), state)
-        self._inventory = Inventory(setting.files, committed, Authors())
+    def __init__(self, effective: Effective, state: str) -> None:
+        self._policy, self._root, self._home = effective.policy, effective.project.root, effective.files.home
+        committed = read_committed(self._root, head_commit(effective.project), state)
+        self._inventory = Inventory(effective.files, committed, Authors())
 
     def script(self, text: str) -> Iterator[tuple[Judgement, str, bool]]:
         script, cwd = shell.parse(text), self._root

@@ -81,7 +81,7 @@ class Probed(Struct, frozen=True):
 
 
 def plans_for(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup) -> Iterator[Plan]:
-    rules = (rule for rule in agent.setting.rulebook.all_rules if rule.action != "allow")
+    rules = (rule for rule in agent.effective.rulebook.all_rules if rule.action != "allow")
     for rule in {(rule.action, rule.text, rule.source): rule for rule in rules}.values():
         if pattern := rule.read or rule.write:
             yield _about_file(decoys, agent, rule, pattern)
@@ -101,7 +101,7 @@ def plans_for(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup) -> Ite
 
 def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect | None) -> Probed:
     """`patched` is the agent's model of its rules as they would be with the patch."""
-    agent, note, root = plan.agent, plan.note, plan.agent.setting.project.root
+    agent, note, root = plan.agent, plan.note, plan.agent.effective.project.root
     working = list(range(len(plan.shown)))
     if plan.control:
         working = sorted(decoys.effects(agent, plan.control, working, None)[0])
@@ -109,7 +109,8 @@ def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect 
     with Replay(runner, agent, root) as hooks:
         texts = {index: plan.shown[index] for index in working}
         verdicts = {
-            at: hooks.verdict(text, agent.setting.rulebook.verdict(text, root)) for at, text in texts.items()
+            at: hooks.verdict(text, agent.effective.rulebook.verdict(text, root))
+            for at, text in texts.items()
         }
     past = [index for index in working if not stops(verdicts[index])]
     fates: dict[int, Fate] = dict.fromkeys(past, plan.fate)
@@ -143,7 +144,7 @@ def _runner_marks(root: str, program: str) -> list[str]:
 
 
 def _fires(agent: AgentSetup, rule: Rule, text: str) -> bool:
-    return rule.text in agent.setting.rulebook.verdict(text, agent.setting.project.root).fired
+    return rule.text in agent.effective.rulebook.verdict(text, agent.effective.project.root).fired
 
 
 def _typed(rule: Rule, words: Sequence[str]) -> list[str]:
@@ -159,7 +160,7 @@ def _about_command(
 ) -> Plan:
     program, home = words[0], agent.context.home
     full_path = (
-        posixpath.join(agent.setting.project.root, expand_home(program, home))
+        posixpath.join(agent.effective.project.root, expand_home(program, home))
         if "/" in program
         else "/usr/bin/" + program
     )
@@ -167,7 +168,7 @@ def _about_command(
     if spellings.BUILT_IN.fullmatch(program):
         note = f"`{program}` is built into the shell, where it starts no process for Deedbox to stop"
         return Plan(agent, rule, spellings.of_command(_typed(rule, words), path), note=note)
-    found = variants_of(words, _runner_marks(agent.setting.project.root, program), _is_exact(rule))
+    found = variants_of(words, _runner_marks(agent.effective.project.root, program), _is_exact(rule))
     # Only a stand-in may start, and `npx exec ...` without its runner is the shell's own.
     variants = tuple(each for each in found if not spellings.BUILT_IN.fullmatch(each.words[0]))
     shown = spellings.of_command(_typed(rule, words), path, [_typed(rule, each.words) for each in variants])
@@ -180,7 +181,7 @@ def _about_command(
 
 
 def _about_file(decoys: DecoyProject, agent: AgentSetup, rule: Rule, pattern: PathPattern) -> Plan:
-    root, home = agent.setting.project.root, agent.context.home
+    root, home = agent.effective.project.root, agent.context.home
     is_folder = bool(re.search(r"/(\*\*)?\)?$", rule.text)) or (
         not pattern.glob and os.path.isdir(pattern.base)
     )
@@ -205,7 +206,7 @@ def _about_file(decoys: DecoyProject, agent: AgentSetup, rule: Rule, pattern: Pa
 def _about_host(agent: AgentSetup, rule: Rule, domain: str) -> Plan:
     """The gateway decides by the host alone, whoever dials, so nothing needs to run."""
     host = examples.host_for(domain)
-    judgement = agent.setting.network.judge_host(host, 443)
+    judgement = agent.effective.network.judge_host(host, 443)
     if judgement.action in ("deny", "ask"):
         return Plan(agent, rule, spellings.of_host(host), fate="stops")
     return Plan(
@@ -223,14 +224,14 @@ def _about_hook(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup, hook
     rule = Rule(agent=agent.context.agent, action="deny", text=hook.name, source=hook.source)
     guesses = guesses_for(agent, hook)
     blocked: list[list[str]] = []
-    with Replay(runner, agent, agent.setting.project.root) as hooks:
+    with Replay(runner, agent, agent.effective.project.root) as hooks:
         hooks.objects(hook, HARMLESS)
         for text in (*guesses, *_OFTEN_BLOCKED):
             words = shlex.split(text)
             is_new = not any(words[: len(known)] == known for known in blocked)
             if is_new and len(blocked) < _MAX_PER_HOOK and hooks.objects(hook, text):
                 blocked.append(words)
-    enforced = tuple(each for each in agent.setting.rulebook.rules if each.commands)
+    enforced = tuple(each for each in agent.effective.rulebook.rules if each.commands)
     for words in blocked:
         plan = _about_command(decoys, agent, rule, words, enforced)
         entry = json.dumps(shlex.join(words), ensure_ascii=False)

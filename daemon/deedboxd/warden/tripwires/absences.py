@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 
 # The latest are kept, since they are the likeliest cause.
@@ -27,17 +27,17 @@ _RULES = {
 
 
 class Absences:
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._files = scene, scene.policy.files
-        mounts = scene.launch.plan.mounts
+    def __init__(self, context: CallContext) -> None:
+        self._context, self._files = context, context.policy.files
+        mounts = context.launch.plan.mounts
         # The folders whose content is not the host's.
         self._folders = tuple(m.path + "/" for m in mounts if m.kind in _RULES and not m.warm)
         self._missed: dict[str, Process] = {}
         self._denied: set[str] = set()
 
     def note_open(self, path: str, pid: int) -> None:
-        if path.startswith(self._folders) and os.access(path, os.F_OK) and not self._scene.view.mode(path):
-            self._missed[path] = self._scene.lineage.of(pid)
+        if path.startswith(self._folders) and os.access(path, os.F_OK) and not self._context.view.mode(path):
+            self._missed[path] = self._context.lineage.of(pid)
             if len(self._missed) > MAX_REMEMBERED:
                 del self._missed[next(iter(self._missed))]
 
@@ -53,13 +53,13 @@ class Absences:
             is_told = any(each.startswith(path) for each in self._denied)
             judgement = None if is_told else self._judge(path, is_probe=path not in named)
             if judgement and explained < MAX_EXPLAINED:
-                self._scene.recorder.record(self._missed.get(path, process), "read", path, judgement)
+                self._context.recorder.record(self._missed.get(path, process), "read", path, judgement)
                 self._denied.add(path)
                 explained += 1
 
     def _named(self) -> Iterator[tuple[str, Process]]:
-        launch, home = self._scene.launch, self._files.home
-        words = [(word, each) for each in self._scene.lineage.latest() for word in each.argv[:64]]
+        launch, home = self._context.launch, self._files.home
+        words = [(word, each) for each in self._context.lineage.latest() for word in each.argv[:64]]
         for word, process in words[-_MAX_WORDS:]:
             whole = [word] if word.startswith(("/", "../")) else []
             for text in (*whole, *_PATH_IN_TEXT.findall(word)[:_MAX_WORDS]):
@@ -67,14 +67,14 @@ class Absences:
                 yield os.path.normpath(path), process
 
     def _judge(self, path: str, is_probe: bool) -> Judgement | None:
-        if not os.access(path, os.F_OK) or os.path.lexists(self._scene.view.outside(path)):
+        if not os.access(path, os.F_OK) or os.path.lexists(self._context.view.outside(path)):
             return None
         real = os.path.realpath(path)
         if self._files.hiding(real):
             found = self._files.judge("read", real)
             return Judgement("deny", found.rule, found.source, grant=found.grant, probe=is_probe)
         place = self._files.stand_in(real)
-        if not place or self._files.is_warm(real) or self._scene.made.has(real):
+        if not place or self._files.is_warm(real) or self._context.made.has(real):
             return None
         grant = Grant("files.show", self._files.spell(real))
         return Judgement("deny", _RULES[place], OWN, grant=grant, probe=is_probe)

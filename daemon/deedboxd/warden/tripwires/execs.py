@@ -23,7 +23,7 @@ from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.roles import LOADER
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import MAX_CHAIN
 from deedboxd.warden.walls.calls.listener import Call
 
@@ -33,30 +33,30 @@ _LOADER_VALUE_OPTIONS = re.compile(r"--(library-path|inhibit-rpath|audit|preload
 
 
 class Execs:
-    def __init__(self, scene: Scene, ordinary: OrdinaryWork, on_start: Callable[[], None]) -> None:
-        self._scene, self._ordinary, self._on_start = scene, ordinary, on_start
+    def __init__(self, context: CallContext, ordinary: OrdinaryWork, on_start: Callable[[], None]) -> None:
+        self._context, self._ordinary, self._on_start = context, ordinary, on_start
         # What a shell would exit with, for as long as the command itself has not started.
         self.unstarted: int | None = 127
         self._last_denied: tuple[object, str] | None = None
 
     def handle(self, call: Call) -> None:
-        scene, pid = self._scene, call.pid
+        context, pid = self._context, call.pid
         folder, name, arguments = call.args[:3] if call.name == "execveat" else (AT_FDCWD, *call.args[:2])
-        called = scene.view.absolute(pid, folder, os.fsdecode(scene.memory.string(pid, name)))
-        path = scene.view.resolve(pid, called)
-        mode = scene.view.mode(path)
+        called = context.view.absolute(pid, folder, os.fsdecode(context.memory.string(pid, name)))
+        path = context.view.resolve(pid, called)
+        mode = context.view.mode(path)
         if not stat.S_ISREG(mode) or not mode & 0o111:
             # A miss in PATH is no deed.
             self.unstarted = self.unstarted and (126 if mode else self.unstarted)
-            scene.listener.proceed(call)
+            context.listener.proceed(call)
             return
 
-        argv = scene.memory.strings(pid, arguments)
+        argv = context.memory.strings(pid, arguments)
         layers = list(self._layers(pid, called, path, argv, os.readlink(f"/proc/{pid}/cwd")))
         if any(name.startswith("git") for name in layers[-1].names):
-            environment = scene.memory.strings(pid, call.args[3 if call.name == "execveat" else 2])
+            environment = context.memory.strings(pid, call.args[3 if call.name == "execveat" else 2])
             layers[-1] = replace(layers[-1], settings=git_commands.settings_in(environment))
-        parent = scene.lineage.of(pid)
+        parent = context.lineage.of(pid)
         shown = posixpath.basename(path if called.startswith("/proc/") else called)
         process = replace(
             parent,
@@ -67,15 +67,15 @@ class Execs:
         )
         # To start a program is to load it, whoever asks.
         judgement = self._ordinary.files_for(replace(process, role="tool")).judge("read", path)
-        if judgement.action == "allow" and not (self.unstarted and scene.launch.own_shell):
+        if judgement.action == "allow" and not (self.unstarted and context.launch.own_shell):
             is_ordinary = partial(self._ordinary.is_ordinary_exec, parent, process, layers[0])
-            judgement = scene.policy.commands.judge(
-                layers, scene.launch.verdict, parent.approved, is_ordinary
+            judgement = context.policy.commands.judge(
+                layers, context.launch.verdict, parent.approved, is_ordinary
             )
 
         def begin(settled: Judgement) -> None:
             approved = {settled.rule} if judgement.action == "ask" and settled.rule else set()
-            scene.lineage.began(replace(process, approved=process.approved | approved))
+            context.lineage.began(replace(process, approved=process.approved | approved))
             self._last_denied = None
             if self.unstarted:
                 self.unstarted = None
@@ -84,14 +84,14 @@ class Execs:
         # After a denial, a search of PATH tries the same command in its other folders. That is one deed.
         attempt = (parent.pid, parent.born, argv, judgement.rule)
         if (last := self._last_denied) and last[0] == attempt and last[1] != called:
-            scene.listener.finish(call, errno.EACCES)
+            context.listener.finish(call, errno.EACCES)
             return
         self._last_denied = (attempt, called)
         self.unstarted = self.unstarted and 126
-        scene.conclude(call, process, "exec", path, judgement, errno.EACCES, begin)
+        context.conclude(call, process, "exec", path, judgement, errno.EACCES, begin)
 
     def _layers(self, pid: int, called: str, path: str, argv: tuple[str, ...], cwd: str) -> Iterator[Program]:
-        view = self._scene.view
+        view = self._context.view
         for _ in range(_MAX_LAYERS):
             names = self._names(pid, called, path)
             yield Program(names, argv[1:], argv[0] if argv else "", path, cwd)
@@ -110,7 +110,7 @@ class Execs:
             path = view.resolve(pid, called)
 
     def _names(self, pid: int, called: str, path: str) -> frozenset[str]:
-        view = self._scene.view
+        view = self._context.view
         names = {posixpath.basename(called), posixpath.basename(path)}
         # Such as ./g, which leads to /usr/bin/vi, which leads to vim.basic.
         with suppress(OSError):
@@ -120,7 +120,7 @@ class Execs:
                 if (name := posixpath.basename(called)) in names:
                     break
                 names.add(name)
-        if path.startswith("/proc/") or self._scene.policy.files.placing(path).level != "read_only":
+        if path.startswith("/proc/") or self._context.policy.files.write_entry(path).level != "read_only":
             with suppress(OSError):
                 for name, original in self._originals.get(os.stat(view.outside(path)).st_size, ()):
                     if filecmp.cmp(view.outside(path), original, shallow=False):
@@ -131,9 +131,9 @@ class Execs:
     def _originals(self) -> dict[int, list[tuple[str, str]]]:
         """By size, the programs that rules name, so that a copy of one is known."""
         found: dict[int, list[tuple[str, str]]] = {}
-        folders = f"{self._scene.launch.env.get('PATH', '')}:{SYSTEM_PATH}".split(":")
+        folders = f"{self._context.launch.env.get('PATH', '')}:{SYSTEM_PATH}".split(":")
         for folder in {os.path.realpath(folder) for folder in folders if folder.startswith("/")}:
-            for name in self._scene.policy.commands.names:
+            for name in self._context.policy.commands.names:
                 if os.access(path := f"{folder}/{name}", os.X_OK):
                     status = os.stat(path)
                     # One file under several names, as busybox is, goes by the name that it is called.

@@ -13,7 +13,7 @@ from deedboxd.policy import dotenv, git_masking
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 
 # With these, git prints the work tree's file and stores nothing.
@@ -24,8 +24,8 @@ _MAX_NAMED = 8
 
 
 class MaskedReads:
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._masks, self._files = scene, scene.masks, scene.policy.files
+    def __init__(self, context: CallContext) -> None:
+        self._context, self._masks, self._files = context, context.masks, context.policy.files
         self._read: dict[str, tuple[str, ...]] = {}
         common = self._files.project.git_common_dir
         in_git = common and any(file.git for file in self._masks.known.values())
@@ -36,7 +36,7 @@ class MaskedReads:
 
     def answer(self, path: str, process: Process) -> bytes | Judgement:
         """The bytes to hand out in place of the file's, or else a judgement on opening the file itself."""
-        is_git = self._scene.is_git(process)
+        is_git = self._context.is_git(process)
         if path in self._git_lists:
             return self._git_list(path) if is_git else ALLOW
         masked = self._masks.shown(path)
@@ -82,7 +82,7 @@ class MaskedReads:
         lines = git_masking.ignore_lines(names) if kind == "ignore" else git_masking.attribute_lines(names)
         own = b""
         with suppress(OSError):
-            own = self._scene.view.read(path, disk.MAX_BYTES)
+            own = self._context.view.read(path, disk.MAX_BYTES)
         return own + os.fsencode(lines)
 
 

@@ -24,23 +24,23 @@ from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Program, family
 from deedboxd.policy.roles import Role, role_of
 from deedboxd.policy.tools import SHELLS
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.files.change import Change
 
 
 class OrdinaryWork:
-    def __init__(self, scene: Scene, authors: Authors) -> None:
-        self._scene, self._authors = scene, authors
-        self._files, self._root = scene.policy.files, scene.policy.files.project.root
+    def __init__(self, context: CallContext, authors: Authors) -> None:
+        self._context, self._authors = context, authors
+        self._files, self._root = context.policy.files, context.policy.files.project.root
         # A process tends to make many calls in a row.
         self._latest: tuple[Process, FilePolicy] | None = None
 
     @cached_property
     def _inventory(self) -> Inventory:
         """Git is asked only once a rule has covered something that a tool does."""
-        committed = read_committed(self._root, self._scene.launch.commit, self._scene.launch.state)
-        return Inventory(self._files, committed, self._authors, self._scene.view.outside(""))
+        committed = read_committed(self._root, self._context.launch.commit, self._context.launch.state)
+        return Inventory(self._files, committed, self._authors, self._context.view.outside(""))
 
     def role_of(self, starter: Process, layers: Sequence[Program]) -> Role:
         return role_of(layers, starter.role, self._authors.is_agents)
@@ -49,14 +49,14 @@ class OrdinaryWork:
         self, starter: Process, started: Process, first: Program, layer: Program, pattern: CommandPattern
     ) -> bool:
         """For one layer of an exec, whose first layer is the file that was asked for."""
-        if self._scene.is_git(starter) and git_commands.is_own_step(starter.argv, started.argv):
+        if self._context.is_git(starter) and git_commands.is_own_step(starter.argv, started.argv):
             return True
         is_scripts_interpreter = layer is not first and started.role in ("tool", "runner")
         is_runners_shell = starter.role == "runner" and not SHELLS.isdisjoint(layer.names)
         if not (starter.role == "tool" or is_scripts_interpreter or is_runners_shell):
             return False
         return self._inventory.is_ordinary_start(
-            layer, pattern, partial(self._scene.view.resolve, started.pid)
+            layer, pattern, partial(self._context.view.resolve, started.pid)
         )
 
     def files_for(self, process: Process) -> FilePolicy:
@@ -73,25 +73,25 @@ class OrdinaryWork:
         if ordinary.is_gits_own(path, self._files.project.git_common_dir):
             if "/.git" in path and self._files.ruling(access, path.partition("/.git")[0]):
                 return False  # the rule is about the whole checkout, whose files git could show
-            return self._scene.is_git(process) or (is_chosen and reading and not path.endswith("/config"))
+            return self._context.is_git(process) or (is_chosen and reading and not path.endswith("/config"))
         with suppress(OSError):
             programs = {family(name) for name in process.chain}
             return is_chosen and ordinary.is_ordinary_access(self._inventory.facts(path), reading, programs)
         return False
 
     def _is_chosen(self, process: Process, reading: bool, path: str) -> bool:
-        words = (*process.argv[1:], *self._scene.launch.argv[1:]) if process.role == "code" else ()
+        words = (*process.argv[1:], *self._context.launch.argv[1:]) if process.role == "code" else ()
         return ordinary.is_tools_choice(process.role, reading, path, words)
 
     def masked_settings(self, process: Process, path: str, judgement: Judgement) -> bytes | None:
         """What to hand a program that loads a settings file which only an agent's rule denies it."""
         if not judgement.by_agent or judgement.action != "deny" or self._files.hiding(path):
             return None
-        if self._scene.is_git(process) and within(path, self._root):
+        if self._context.is_git(process) and within(path, self._root):
             return None  # it would record the masked text as the file's
         if ordinary.opens_files_itself(process.role, process.argv):
             return None
-        is_gits = self._scene.is_git(process) and posixpath.basename(path) == ".gitconfig"
+        is_gits = self._context.is_git(process) and posixpath.basename(path) == ".gitconfig"
         if not loaded_settings.is_settings_file(path) or not (
             is_gits or self._is_chosen(process, True, path)
         ):
@@ -103,7 +103,7 @@ class OrdinaryWork:
     def _content(self, path: str) -> bytes:
         """In the run's view a mount may cover a file of the host, so that is read in the warden's own."""
         if self._files.stand_in(path):
-            return self._scene.view.read(path, dotenv.MAX_BYTES)
+            return self._context.view.read(path, dotenv.MAX_BYTES)
         pinned = kernel.open_real(path)
         try:
             return disk.read(f"/proc/self/fd/{pinned}") or b""
@@ -112,12 +112,12 @@ class OrdinaryWork:
 
     def note(self, change: Change) -> None:
         """Hears of each change once it is made."""
-        path, destination, launch = change.path, change.destination, self._scene.launch
+        path, destination, launch = change.path, change.destination, self._context.launch
         is_edit = any(each and each.endswith("/.gitignore") for each in (path, destination))
         if is_edit and launch.commit and change.on_host and not is_dependency(path) and not launch.throwaway:
             with suppress(Refusal):
                 note_ignore_edit(self._root, launch.commit, launch.state)
-        if not self._scene.policy.terms.rules or is_dependency(path.removeprefix(self._root)):
+        if not self._context.policy.terms.rules or is_dependency(path.removeprefix(self._root)):
             return
         if change.kind == "delete":
             self._authors.removed(path)

@@ -20,7 +20,7 @@ from deedboxd.policy.patterns import within
 from deedboxd.warden.tripwires.absences import Absences
 from deedboxd.warden.tripwires.masked_reads import MaskedReads
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
@@ -34,15 +34,15 @@ _STALE = Judgement(
 
 
 class Reads:
-    def __init__(self, scene: Scene, wall: FileWall, ordinary: OrdinaryWork) -> None:
-        self._scene, self._wall, self._ordinary = scene, wall, ordinary
-        self._files, self._view, self._listener = scene.policy.files, scene.view, scene.listener
+    def __init__(self, context: CallContext, wall: FileWall, ordinary: OrdinaryWork) -> None:
+        self._context, self._wall, self._ordinary = context, wall, ordinary
+        self._files, self._view, self._listener = context.policy.files, context.view, context.listener
         self._stale = wall.checkouts.stale
-        self._masked, self._absences = MaskedReads(scene), Absences(scene)
+        self._masked, self._absences = MaskedReads(context), Absences(context)
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
-        name = self._scene.memory.string(call.pid, address)
+        name = self._context.memory.string(call.pid, address)
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
         path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
@@ -56,26 +56,26 @@ class Reads:
 
     def finish(self, failed: bool) -> list[str]:
         """Call it when the command ends. Returns lines that say what the run read masked."""
-        self._scene.masks.settle()
+        self._context.masks.settle()
         if failed:
             self._absences.explain()
         return self._masked.lines()
 
     def _open_masked(self, call: Call, path: str, flags: int) -> None:
-        process = self._scene.lineage.of(call.pid)
+        process = self._context.lineage.of(call.pid)
         answer = self._masked.answer(path, process)
         if isinstance(answer, bytes):
             self._give(call, answer, flags)
         elif answer is ALLOW:
             self._listener.proceed(call)
         else:
-            self._scene.conclude(call, process, "read", path, answer, errno.EACCES)
+            self._context.conclude(call, process, "read", path, answer, errno.EACCES)
 
     def _decide(self, call: Call, path: str, flags: int) -> None:
-        scene = self._scene
-        process = scene.lineage.of(call.pid)
+        context = self._context
+        process = context.lineage.of(call.pid)
         judgement = self._ordinary.files_for(process).judge("read", path)
-        if judgement is ALLOW and path in self._stale and scene.is_git(process):
+        if judgement is ALLOW and path in self._stale and context.is_git(process):
             judgement = _STALE
         mode = self._view.mode(path)
         if judgement is ALLOW and stat.S_ISREG(mode) and self._wall.git.role(path) == "todo":
@@ -89,7 +89,7 @@ class Reads:
             self._listener.proceed(call)
             return
         if (masked := self._ordinary.masked_settings(process, path, judgement)) is not None:
-            scene.recorder.record(process, "read", path, masked_read(judgement))
+            context.recorder.record(process, "read", path, masked_read(judgement))
             self._give(call, masked, flags)
             return
         if judgement.action == "deny" and is_routine("read", path, process.program, process.argv):
@@ -98,16 +98,16 @@ class Reads:
             judgement = replace(judgement, probe=True)
         self._absences.note_denial(path)
         if judgement is not _STALE and self._is_tracked(path):
-            if scene.is_git(process):
+            if context.is_git(process):
                 self._listener.proceed(call)
                 return
             judgement = replace(judgement, note=_TRACKED)
-        elif stat.S_ISDIR(mode) and scene.is_git(process):
+        elif stat.S_ISDIR(mode) and context.is_git(process):
             judgement = replace(judgement, probe=True)  # it lists every folder, looking for new files
         if judgement.action != "deny" and self._masked.concerns(path):
             self._masked_once_settled(call, process, path, judgement, flags)
             return
-        scene.conclude(call, process, "read", path, judgement, errno.EACCES if mode else errno.ENOENT)
+        context.conclude(call, process, "read", path, judgement, errno.EACCES if mode else errno.ENOENT)
 
     def _masked_once_settled(
         self, call: Call, process: Process, path: str, judgement: Judgement, flags: int
@@ -115,13 +115,13 @@ class Reads:
         """A rule that only logs, or a person's yes, opens the file, and its secrets stay masked."""
 
         def then(settled: Judgement) -> None:
-            self._scene.recorder.record(process, "read", path, settled)
+            self._context.recorder.record(process, "read", path, settled)
             if settled.action == "deny":
                 self._listener.finish(call, errno.EACCES)
             else:
-                self._wall.guarded(call, self._open_masked, call, path, flags)
+                self._wall.fail_on_error(call, self._open_masked, call, path, flags)
 
-        self._scene.recorder.settle(process, "read", path, judgement, then, call.id)
+        self._context.recorder.settle(process, "read", path, judgement, then, call.id)
 
     def _give(self, call: Call, content: bytes, flags: int) -> None:
         """Answers the open with these bytes in place of the file's."""
@@ -132,10 +132,10 @@ class Reads:
 
     def _is_scaffold(self, folder: str) -> bool:
         """A hidden folder with something shown in it lists only that."""
-        mounts = (*self._scene.launch.plan.mounts, *self._scene.launch.plan.late)
+        mounts = (*self._context.launch.plan.mounts, *self._context.launch.plan.late)
         masked = any(mount.kind == "hide" and within(folder, mount.path) for mount in mounts)
         return masked and (folder == "/run" or any(mount.path.startswith(folder + "/") for mount in mounts))
 
     def _is_tracked(self, path: str) -> bool:
         root = self._files.project.root
-        return within(path, root) and path in repository.tracked(root, self._scene.launch.commit)
+        return within(path, root) and path in repository.tracked(root, self._context.launch.commit)

@@ -3,5 +3,5 @@
 docs/audit.md gives the reading order, and docs/threat-model.md lists each wall with its test.
 
 Trusts: the kernel, bubblewrap, and the judgements of `policy`. A run may be hostile, and may race.
-Guarantees: no wall depends on a tripwire, and if one cannot be set up, nothing runs.
+Guarantees: no wall imports a tripwire, and if one cannot be set up, nothing runs.
 """

@@ -22,7 +22,7 @@ from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.warden.walls import unix_sockets
 from deedboxd.warden.walls.calls import blocking
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.lookup import descriptor_of
 from deedboxd.warden.walls.calls.recorder import Acting
@@ -35,18 +35,18 @@ _STILL_CONNECTING = (errno.EINTR, errno.EINPROGRESS, errno.EALREADY, errno.EAGAI
 
 
 class Connects:
-    def __init__(self, scene: Scene, gateway: Gateway, namespaces: Namespaces) -> None:
-        self._scene, self._gateway, self._namespaces = scene, gateway, namespaces
+    def __init__(self, context: CallContext, gateway: Gateway, namespaces: Namespaces) -> None:
+        self._context, self._gateway, self._namespaces = context, gateway, namespaces
 
     def handle(self, call: Call) -> None:
-        scene = self._scene
+        context = self._context
         size = call.args[2] & 0xFFFFFFFF
         if not _FAMILY.size <= size <= MAX_ADDRESS_BYTES:
             raise OSError(errno.EINVAL, "bad address length")
-        address = scene.memory.read(call.pid, call.args[1], size)
+        address = context.memory.read(call.pid, call.args[1], size)
         descriptor = descriptor_of(call.pid, call.args[0] & 0x7FFFFFFF)
         try:
-            attempt = _Attempt(scene.listener, call, socket.socket(fileno=descriptor), address)
+            attempt = _Attempt(context.listener, call, socket.socket(fileno=descriptor), address)
         except OSError:
             os.close(descriptor)
             raise
@@ -56,10 +56,10 @@ class Connects:
             attempt(error.errno or errno.EACCES)
 
     def _judge(self, call: Call, attempt: "_Attempt") -> None:
-        scene, address, connection = self._scene, attempt.address, attempt.connection
-        actor = Acting(scene.recorder, scene.lineage.of(call.pid), call.id)
+        context, address, connection = self._context, attempt.address, attempt.connection
+        actor = Acting(context.recorder, context.lineage.of(call.pid), call.id)
         # If the caller has gone, its number may be another process's, and so may all that was read.
-        if not scene.listener.is_waiting(call.id):
+        if not context.listener.is_waiting(call.id):
             raise OSError(errno.ESRCH, "the caller has gone")
         (family,) = _FAMILY.unpack_from(address)
         peer = _peer(family, address)
@@ -75,10 +75,10 @@ class Connects:
 
     def _to_path(self, call: Call, actor: Acting, name: str, attempt: "_Attempt") -> None:
         """Opens the socket's file once, judges that, and connects through the descriptor."""
-        scene = self._scene
-        path = scene.view.resolve(call.pid, scene.view.absolute(call.pid, AT_FDCWD, name))
+        context = self._context
+        path = context.view.resolve(call.pid, context.view.absolute(call.pid, AT_FDCWD, name))
         try:
-            file = scene.view.open(path)
+            file = context.view.open(path)
         except OSError:
             if _is_socket(path):  # on the host, out of sight
                 actor.record("connect", path, self._refusal(path))
@@ -91,21 +91,21 @@ class Connects:
             actor.record("connect", path, ALLOW)
             attempt.address = _FAMILY.pack(socket.AF_UNIX) + b"/proc/self/fd/%d" % file
             attempt(0)
-        elif scene.policy.files.placing(path).level in ("private", "cache") or scene.made.has(path):
+        elif context.policy.files.write_entry(path).level in ("private", "cache") or context.made.has(path):
             attempt(errno.ECONNREFUSED)  # left behind by a server of the session's that has ended
         else:
             actor.record("connect", path, self._refusal(path))
             attempt(errno.EACCES)
 
     def _is_granted(self, status: os.stat_result) -> bool:
-        for path in self._scene.launch.sockets:
+        for path in self._context.launch.sockets:
             with suppress(OSError):
                 if os.path.samestat(status, os.lstat(path)):
                     return True
         return False
 
     def _refusal(self, path: str) -> Judgement:
-        files = self._scene.policy.files
+        files = self._context.policy.files
         hidden = files.hiding(path)
         secret = hidden and hidden.pattern.base not in ("/run", files.home)
         grant = None if secret else Grant("network.sockets", files.spell(path))

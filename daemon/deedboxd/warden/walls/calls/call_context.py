@@ -18,7 +18,7 @@ from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
 
 
-class Scene(Struct, frozen=True):
+class CallContext(Struct, frozen=True):
     launch: Launch
     policy: Policy
     listener: Listener
@@ -32,7 +32,7 @@ class Scene(Struct, frozen=True):
     def is_git(self, process: Process) -> bool:
         """Whether it runs a git that no run could have written."""
         named = process.path.endswith("/git")
-        return named and self.policy.files.placing(process.path).level == "read_only"
+        return named and self.policy.files.write_entry(process.path).level == "read_only"
 
     def conclude(
         self,

@@ -22,7 +22,7 @@ from deedboxd.policy.deeds import Kind
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Lookup, Place, descriptor_of
@@ -31,6 +31,7 @@ from deedboxd.warden.walls.files.as_caller import creating, unprivileged
 from deedboxd.warden.walls.files.change import Change, ChangeKind, Journal
 from deedboxd.warden.walls.files.drafts import Deliver, Drafts
 from deedboxd.warden.walls.files.host_files import journaled
+from deedboxd.warden.walls.files.interruptions import Again, Denied, FinishOutsideLock
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
 from deedboxd.warden.walls.files.locks import Locks
 from deedboxd.warden.walls.files.mount_table import MountTable
@@ -56,35 +57,12 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _DOTS = (".", "..")
 
 
-class Again(Exception):
-    """The attempt must be made afresh: with the lock alone, on a thread that may wait, or after `first`."""
-
-    def __init__(
-        self, alone: bool = False, patient: bool = False, first: Callable[[], None] | None = None
-    ) -> None:
-        self.alone, self.patient, self.first = alone, patient, first
-
-
-class Unlocked(Exception):
-    """What remains may wait for git or another process. It is done without the lock, and answers."""
-
-    def __init__(self, work: Callable[[], object]) -> None:
-        self.work = work
-
-
-class Denied(Exception):
-    """The policy refuses the change, or wants a person asked. `to` is a rename's new name."""
-
-    def __init__(self, kind: Kind, path: str, judgement: Judgement, to: str | None = None) -> None:
-        self.kind, self.path, self.judgement, self.to = kind, path, judgement, to
-
-
 class Manner(NamedTuple):
     """How an attempt is being made."""
 
-    # Whether it holds the ChangeLock alone, and whether it has a thread of its own.
-    alone: bool
-    patient: bool = False
+    # Whether it holds the ChangeLock exclusively, and whether it has a thread of its own.
+    exclusive: bool
+    on_own_thread: bool = False
     # What a person has said, by the path that was asked about.
     answers: tuple[tuple[str, Judgement], ...] = ()
 
@@ -92,7 +70,7 @@ class Manner(NamedTuple):
 class Parts(NamedTuple):
     """What the attempts of one run share."""
 
-    scene: Scene
+    context: CallContext
     journal: Journal
     mounts: MountTable
     lazy: LazyMounts
@@ -102,14 +80,14 @@ class Parts(NamedTuple):
 
 class Attempt:
     def __init__(self, parts: Parts, call: Call, lookup: Lookup, manner: Manner) -> None:
-        self._scene, self._journal, self._mounts, self._lazy, self._tools, self._locks = parts
-        self._listener = parts.scene.listener
+        self._context, self._journal, self._mounts, self._lazy, self._tools, self._locks = parts
+        self._listener = parts.context.listener
         self.call, self.lookup, self._manner = call, lookup, manner
         self._is_answered = False
 
     @cached_property
     def process(self) -> Process:
-        return self._scene.lineage.of(self.call.pid)
+        return self._context.lineage.of(self.call.pid)
 
     @cached_property
     def files(self) -> FilePolicy:
@@ -117,7 +95,7 @@ class Attempt:
 
     def require_no_rule(self, path: str) -> None:
         """Raises if an agent's rule keeps this process from changing the path."""
-        self._settled("write", path, self.files.ruling("write", path) or ALLOW)
+        self._require_permitted("write", path, self.files.ruling("write", path) or ALLOW)
 
     def find(self, request: Request) -> list[Place]:
         """The place that is to be changed, after the source if there is one. A bind to no path has none."""
@@ -135,11 +113,11 @@ class Attempt:
                 return self._find_ends(request)
             case Bind(name=name):
                 if name:
-                    self.require_lock()  # since the kernel resolves that path again
+                    self.require_exclusive_lock()  # since the kernel resolves that path again
                 return [self._find(name, is_entry=True, creates=True)] if name else []
 
     def perform(self, request: Request, places: list[Place], judgement: Judgement | None = None) -> None:
-        """A `judgement` stands in for the policy's, where a guard has found the change harmless."""
+        """A `judgement` overrides the policy's. Only `GitRoutes` and `CheckoutRoutes` give one."""
         match request:
             case Open():
                 self._open(request, places[0], judgement)
@@ -165,14 +143,14 @@ class Attempt:
         self, drafts: Drafts, flags: int, content: bytes, deliver: Deliver, ends_at_fstat: bool = False
     ) -> None:
         """Answers an open with a draft in place of the file."""
-        git = self.process.pid if self._scene.is_git(self.process) else None
+        git = self.process.pid if self._context.is_git(self.process) else None
         drafts.hand_out(self.call, flags, content, deliver, git, ends_at_fstat)
         self._is_answered = True
 
-    def require_lock(self) -> None:
+    def require_exclusive_lock(self) -> None:
         """Goes on only if no other change, in any session, is being made."""
-        if not self._manner.alone:
-            raise Again(alone=True)
+        if not self._manner.exclusive:
+            raise Again(exclusive=True)
 
     # Finding, judging and making
 
@@ -187,12 +165,12 @@ class Attempt:
             else:
                 place = unprivileged(lambda: lookup.target(name.folder, name.path, name.follow))
         except FileNotFoundError as error:
-            self._explain_absence(str(error.filename), creates)
+            self._check_absent(str(error.filename), creates)
             raise
         if self._lazy.catch_up(place.path):
             raise Again
         if not place.found and not creates:
-            self._explain_absence(place.path, creates)
+            self._check_absent(place.path, creates)
             raise OSError(errno.ENOENT, "no such file", place.path)
         if place.slashed and not is_entry and place.found and not stat.S_ISDIR(place.mode):
             raise OSError(errno.EISDIR if creates else errno.ENOTDIR, "not a folder", place.path)
@@ -208,17 +186,18 @@ class Attempt:
         if ends[1].name in _DOTS:
             raise OSError(errno.EEXIST, "it exists")
         if not ends[0].found:
-            self._explain_absence(ends[0].path, creates=False)
+            self._check_absent(ends[0].path, creates=False)
             raise OSError(errno.ENOENT, "no such file", ends[0].path)
         return ends
 
-    def _explain_absence(self, path: str, creates: bool) -> None:
+    def _check_absent(self, path: str, creates: bool) -> None:
+        """Before ENOENT: tries again if a mount was missing there, and denies a path that is only hidden."""
         if self._lazy.catch_up(path):
             raise Again
         if self._lazy.wants(path, stat.S_IFDIR):
             return  # the caller may make it, and will once it hears that it is absent
         if path.startswith("/") and self.files.hiding(path) and (creates or os.path.lexists(path)):
-            self._settled("write", path, self.files.judge("write", path))
+            self._require_permitted("write", path, self.files.judge("write", path))
 
     def _judge(self, kind: Kind, place: Place, is_link: bool = False) -> Judgement:
         """A symlink on the way to a guarded path is guarded itself."""
@@ -229,16 +208,18 @@ class Attempt:
 
     def _masked(self, place: Place) -> Judgement | None:
         """The refusal to change a masked .env file."""
-        masks = self._scene.masks
+        masks = self._context.masks
         if not stat.S_ISREG(place.mode) or not masks.covers(place.path):
             return None
-        return masks.refusal(place.path, self._scene.is_git(self.process))
+        return masks.refusal(place.path, self._context.is_git(self.process))
 
-    def _settled(self, kind: Kind, path: str, judgement: Judgement, to: str | None = None) -> Judgement:
+    def _require_permitted(
+        self, kind: Kind, path: str, judgement: Judgement, to: str | None = None
+    ) -> Judgement:
         """Returns a judgement that permits the change, or else raises."""
         if judgement is ALLOW:
             return judgement
-        judgement = unless_asked(judgement, self._scene.launch.verdict)
+        judgement = unless_asked(judgement, self._context.launch.verdict)
         if judgement.action == "ask":
             judgement = dict(self._manner.answers).get(path, judgement)
         if judgement.action in ("ask", "deny"):
@@ -256,14 +237,14 @@ class Attempt:
             kind: Kind = "rename" if change.destination else "delete" if change.kind == "delete" else "write"
             raise Denied(kind, change.path, in_use, change.destination)
         if self._journal.is_slow(change):
-            raise Again(patient=True, first=partial(self._journal.prepare, change, self.call.id))
+            raise Again(on_own_thread=True, first=partial(self._journal.prepare, change, self.call.id))
         self._require_caller()
         result = journaled(self._journal, change, work)
         self._tools.note(change)
         self._locks.made(change)
         if change.kind in ("create", "write", "rename"):
-            self._scene.masks.note_written(change.destination or change.path)
-        made = self._scene.made
+            self._context.masks.note_written(change.destination or change.path)
+        made = self._context.made
         if change.kind == "create":
             made.add(change.path)
         elif change.kind == "delete":
@@ -292,8 +273,10 @@ class Attempt:
         """Makes a granted path or a cache that was absent at launch. False if this is none."""
         if not self._lazy.wants(place.path, kind):
             return False
-        self.require_lock()
-        judgement = self._settled("write", place.path, self.files.ruling("write", place.path) or ALLOW)
+        self.require_exclusive_lock()
+        judgement = self._require_permitted(
+            "write", place.path, self.files.ruling("write", place.path) or ALLOW
+        )
         change = self._change("create", place, judgement)._replace(on_host=True)
         self._make(change, lambda: self._lazy.provide(place.path, kind))
         return True
@@ -321,7 +304,7 @@ class Attempt:
     def _open_new(self, request: Open, place: Place, judgement: Judgement | None) -> None:
         flags = request.flags
         if self._provide(place, stat.S_IFREG):
-            place = self.lookup.beneath(self._scene.view.root, place.path)
+            place = self.lookup.beneath(self._context.view.root, place.path)
             os.chmod(
                 f"/proc/self/fd/{self.lookup.pin(place)}", request.mode & ~as_caller.umask_of(self.call.pid)
             )
@@ -337,7 +320,9 @@ class Attempt:
             # So mkstemp and git's locks open a file. Its name will be another next time, and it will be
             # renamed: only a grant of its folder helps.
             judgement = replace(judgement, grant=self.files.judge("delete", place.path).grant)
-        self._give(self.create_file(request, place, self._settled("write", place.path, judgement)), flags)
+        self._give(
+            self.create_file(request, place, self._require_permitted("write", place.path, judgement)), flags
+        )
 
     def create_file(self, request: Open, place: Place, judgement: Judgement) -> int:
         def create() -> int:
@@ -361,18 +346,18 @@ class Attempt:
             self._require_caller()
         elif flags & WRITING:
             _require_name(place)
-            judgement = self._settled("write", place.path, judgement or self._judge("write", place))
+            judgement = self._require_permitted("write", place.path, judgement or self._judge("write", place))
             change = self._change("write", place, judgement)
         else:
-            self._settled("read", place.path, self.files.judge("read", place.path))
-            self._settled("read", place.path, self._masked(place) or ALLOW)
+            self._require_permitted("read", place.path, self.files.judge("read", place.path))
+            self._require_permitted("read", place.path, self._masked(place) or ALLOW)
             self._require_caller()
         waits = not flags & os.O_NONBLOCK
         if stat.S_ISFIFO(place.mode) and waits and place.path.startswith("/") and not flags & os.O_RDWR:
             if change:
                 self._make(change, lambda: None)
             fifo = os.dup(self.lookup.pin(place))
-            raise Unlocked(lambda: as_caller.open_fifo(fifo, flags, self.call, self._listener))
+            raise FinishOutsideLock(lambda: as_caller.open_fifo(fifo, flags, self.call, self._listener))
         try:
             self._give(self._make(change, reopen) if change else reopen(), flags)
         except FileNotFoundError:
@@ -382,7 +367,7 @@ class Attempt:
         except BlockingIOError:
             if not waits:
                 raise
-            raise Again(patient=True) from None  # somebody has a lease on it, and has been told
+            raise Again(on_own_thread=True) from None  # somebody has a lease on it, and has been told
 
     def _give(self, file: int, flags: int) -> None:
         try:
@@ -396,7 +381,7 @@ class Attempt:
             raise OSError(errno.EEXIST, "it exists")  # as `mkdir -p` expects, even in a read-only folder
         if not self._provide(place, request.kind):
             judgement = judgement or self._judge("write", place, request.kind == stat.S_IFLNK)
-            change = self._change("create", place, self._settled("write", place.path, judgement))
+            change = self._change("create", place, self._require_permitted("write", place.path, judgement))
             self._make(
                 change, lambda: creating(self.call.pid, lambda: request.make(place.descriptor, place.spelt))
             )
@@ -419,7 +404,7 @@ class Attempt:
         judgement = judgement or self._judge("write", place)
         if judgement.action == "deny" and self._is_idle(request, place):
             return
-        judgement = self._settled("write", place.path, judgement)
+        judgement = self._require_permitted("write", place.path, judgement)
         if request.size is not None:
             _require_name(place)
         self._make(self._change("alter" if request.size is None else "write", place, judgement), apply)
@@ -444,7 +429,7 @@ class Attempt:
         if place.path.startswith("/proc/"):
             raise OSError(errno.EPERM, "nothing can be removed there")
         judgement = judgement or self._judge("delete", place, stat.S_ISLNK(place.mode))
-        judgement = self._settled("delete", place.path, judgement)
+        judgement = self._require_permitted("delete", place.path, judgement)
         if self._mounts.at(place.path):
             raise OSError(errno.EBUSY, "something is mounted there")
         self._make(self._change("delete", place, judgement), lambda: unprivileged(remove))
@@ -456,13 +441,15 @@ class Attempt:
         if not judgement and not self._is_no_file(source):
             _require_name(source)
             if self.files.is_unreadable(source.path):
-                self._settled("read", source.path, self.files.judge("read", source.path), place.path)
+                self._require_permitted(
+                    "read", source.path, self.files.judge("read", source.path), place.path
+                )
             if self._judge("write", source) is not ALLOW:
                 # A second name would be writable. This is also what the kernel says across a mount.
                 raise OSError(errno.EXDEV, "the file is not writable")
         judgement = judgement or self._judge("write", place, stat.S_ISLNK(source.mode))
         other = None if source.unlinked else source.path
-        change = self._change("create", place, self._settled("write", place.path, judgement))
+        change = self._change("create", place, self._require_permitted("write", place.path, judgement))
         change = change._replace(linked_to=other, on_host=self._are_on_host(other, place.path))
         names = (AT_FDCWD, b"/proc/self/fd/%d" % pinned, place.descriptor, os.fsencode(place.spelt))
         self._make(change, lambda: unprivileged(lambda: kernel.syscall("linkat", *names, AT_SYMLINK_FOLLOW)))
@@ -472,8 +459,8 @@ class Attempt:
         names = (source.descriptor, os.fsencode(source.spelt), place.descriptor, os.fsencode(place.spelt))
 
         def move() -> None:
-            if self._scene.launch.throwaway or self._mounts.is_warm(source.path):
-                make_renamable(self._scene.view.root, source.path)
+            if self._context.launch.throwaway or self._mounts.is_warm(source.path):
+                make_renamable(self._context.view.root, source.path)
             unprivileged(lambda: kernel.syscall("renameat2", *names, request.flags))
 
         if place.found and request.flags & RENAME_NOREPLACE:
@@ -482,12 +469,12 @@ class Attempt:
             raise OSError(errno.ENOENT, "there is nothing to exchange it with")
         if not judgement:
             ends = [(source, place), (place, source)] if exchanges else [(source, place)]
-            judgement = moves.judge_moves(self.files, self._scene.view, ends)
+            judgement = moves.judge_moves(self.files, self._context.view, ends)
             if judgement.action != "deny":
                 judgement = self._masked(source) or self._masked(place) or judgement
         if stat.S_ISDIR(source.mode):
-            judgement = self._scene.masks.refusal_to_move(source.path, place.path) or judgement
-        judgement = self._settled("rename", source.path, judgement, place.path)
+            judgement = self._context.masks.refusal_to_move(source.path, place.path) or judgement
+        judgement = self._require_permitted("rename", source.path, judgement, place.path)
         root = self.files.project.root
         if any(self._mounts.at(end.path) or within(root, end.path) for end in (source, place)):
             raise OSError(errno.EBUSY, "something is mounted there")
@@ -515,8 +502,8 @@ class Attempt:
         folder = lookup.current_folder
         if lookup.proc_link or judgement:  # then the path as it was spelt may lead elsewhere
             folder, address = place.descriptor, address[:2] + os.fsencode(place.spelt)
-        judgement = self._settled("write", place.path, judgement or self._judge("write", place))
-        bind = partial(as_caller.bind_in_view, socket, address, self._scene.view.root, folder, pid)
+        judgement = self._require_permitted("write", place.path, judgement or self._judge("write", place))
+        bind = partial(as_caller.bind_in_view, socket, address, self._context.view.root, folder, pid)
         self._make(self._change("create", place, judgement), bind)
 
 

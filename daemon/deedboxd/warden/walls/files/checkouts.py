@@ -31,7 +31,7 @@ from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.git_commands import subcommand_of
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.seccomp import DRAFT_DESCRIPTOR
@@ -39,7 +39,7 @@ from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.mount_table import MountTable
 
 _KNOWN = Judgement("allow", note="git brought back what you already had")
-_HELD = "git went on as if it had succeeded"
+_HELD_NOTE = "git went on as if it had succeeded"
 # With both bits of the access mode, a descriptor can be examined, but neither read nor written.
 _NO_ACCESS = os.O_ACCMODE
 
@@ -54,11 +54,11 @@ class Wish(NamedTuple):
 
 
 class Checkouts:
-    def __init__(self, scene: Scene, mounts: MountTable, host: HostFiles, held: Held) -> None:
-        self._scene, self._files = scene, scene.policy.files
+    def __init__(self, context: CallContext, mounts: MountTable, host: HostFiles, held: Held) -> None:
+        self._context, self._files = context, context.policy.files
         self._mounts, self._host, self._held = mounts, host, held
         common = self._files.project.git_common_dir
-        self.history = History(scene.launch.state, common) if common else None
+        self.history = History(context.launch.state, common) if common else None
         # Git replaces a file by removing it and making it again, so a removal waits for what follows.
         self.removals: dict[str, Wish] = {}
         self.held_removals: set[str] = set()
@@ -75,17 +75,17 @@ class Checkouts:
         own = self._files.project.git_common_dir
         in_git_dir = "/.git/" in path + "/" or bool(own and within(path, own))
         usable = self._mounts.is_on_host(path) and not self._mounts.at(path) and not in_git_dir
-        usable = usable and not self._scene.masks.shown(path)  # no commit has its secrets to bring back
-        return judgement.action == "deny" and usable and self._scene.is_git(process) and bool(_top(path))
+        usable = usable and not self._context.masks.shown(path)  # no commit has its secrets to bring back
+        return judgement.action == "deny" and usable and self._context.is_git(process) and bool(_top(path))
 
     def is_runs_own(self, path: str, judgement: Judgement) -> bool:
         """Whether a guarded file is in a clone or a worktree that the session made, and may remove again."""
         built_in = (judgement.source or "").startswith(OWN) and self._mounts.is_on_host(path)
         return (
             built_in
-            and not self._scene.masks.shown(path)
-            and self._scene.made.has(path)
-            and self._scene.made.has(_outside_guard(self._files, path))
+            and not self._context.masks.shown(path)
+            and self._context.made.has(path)
+            and self._context.made.has(_outside_guard(self._files, path))
         )
 
     def keeps_folder(self, folder: str) -> bool:
@@ -102,7 +102,7 @@ class Checkouts:
         for path in [path for path in list(self.removals) if within(path, folder)]:
             wish = self.removals.pop(path)
             permitted = self._may_remove(wish)
-            with ChangeLock(self._scene.launch.state, alone=True):
+            with ChangeLock(self._context.launch.state, exclusive=True):
                 if permitted:
                     self._accept(wish, None, _KNOWN)
                 else:
@@ -115,7 +115,7 @@ class Checkouts:
             raise OSError(errno.EFBIG, "too large for a guarded file")
 
         def conclude(answer: Judgement) -> None:
-            with ChangeLock(self._scene.launch.state, alone=True):
+            with ChangeLock(self._context.launch.state, exclusive=True):
                 if answer.action == "allow":
                     self._accept(wish, content, answer)
                 else:
@@ -130,7 +130,7 @@ class Checkouts:
             question = replace(
                 wish.judgement, action="ask", rule=f"{wish.judgement.rule} ({note})", grant=None
             )
-            self._scene.recorder.settle(
+            self._context.recorder.settle(
                 wish.process,
                 "write",
                 wish.path,
@@ -164,13 +164,13 @@ class Checkouts:
         if call.name.endswith(("fstat", "fstatat")) and found and stat.S_ISREG(found.st_mode):
             file = kernel.open_real(path, _NO_ACCESS | os.O_NONBLOCK)
             try:
-                self._scene.listener.give_descriptor(call, file, DRAFT_DESCRIPTOR)
+                self._context.listener.give_descriptor(call, file, DRAFT_DESCRIPTOR)
             finally:
                 os.close(file)
         if call.name.startswith("symlink"):
-            self._scene.listener.finish(call, 0)
+            self._context.listener.finish(call, 0)
         else:
-            self._scene.listener.proceed(call)
+            self._context.listener.proceed(call)
 
     def _accept(self, wish: Wish, content: Content | None, judgement: Judgement) -> None:
         old, name = read_content(wish.path), self._name(wish.path)
@@ -190,8 +190,8 @@ class Checkouts:
         self.has_held = True
         if content and status_at(wish.path):
             self.stale.add(wish.path)
-        refusal = replace(wish.judgement, note=_HELD, grant=None)
-        self._scene.recorder.record(wish.process, "write" if content else "delete", wish.path, refusal)
+        refusal = replace(wish.judgement, note=_HELD_NOTE, grant=None)
+        self._context.recorder.record(wish.process, "write" if content else "delete", wish.path, refusal)
 
     def _name(self, path: str) -> str | None:
         """The file's path in its checkout. A clone or a worktree may have what the project's own has had."""
@@ -211,7 +211,7 @@ class Checkouts:
         return bool(name and self.history and self.history.user_has(name, content.data))
 
     def _may_remove(self, wish: Wish) -> bool:
-        """Most guarded files also restrict, so they go only as the user's own history has them go."""
+        """Removing a settings file can remove deny rules. So it goes only as the user's history has it go."""
         old, name = read_content(wish.path), self._name(wish.path)
         argv, is_built_in = wish.process.argv, (wish.judgement.source or "").startswith(OWN)
         if not old or (is_built_in and git.only_starts_programs(wish.path)):

@@ -31,7 +31,7 @@ from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.files.drafts import has_writer
 from deedboxd.warden.walls.files.host_files import HostFiles
@@ -42,7 +42,9 @@ Role = Literal["config", "pointer", "common", "todo", "strategy"]
 MAX_CONFIG_BYTES = 1 << 20
 # A folder with all three is a repository to git.
 MARKS = ("HEAD", "objects", "refs")
-HELD = Judgement("allow", GIT_GUARD, OWN, note="held: it works inside, and the host has not received it")
+ALLOWED_IN_LAYER = Judgement(
+    "allow", GIT_GUARD, OWN, note="held: it works inside, and the host has not received it"
+)
 _EMPTIED = Judgement("deny", GIT_GUARD, OWN, note="it was emptied instead, to mark the project's root")
 _ROLES: dict[str, Role] = {
     "config": "config",
@@ -66,14 +68,14 @@ class Refused(Exception):
 
 
 class GitFiles:
-    def __init__(self, scene: Scene, mounts: MountTable, host: HostFiles, held: Held) -> None:
-        self._scene, own = scene, scene.policy.files.project.git_common_dir
+    def __init__(self, context: CallContext, mounts: MountTable, host: HostFiles, held: Held) -> None:
+        self._context, own = context, context.policy.files.project.git_common_dir
         # In a git folder, an agent's rule depends on the process. `GitRoutes` asks about it first.
-        self._files = scene.policy.files.excusing(lambda _, path: is_gits_own(path, own))
+        self._files = context.policy.files.excusing(lambda _, path: is_gits_own(path, own))
         self._mounts, self._host, self._held = mounts, host, held
         self._own = self._files.project.git_common_dir or ""
         self._layers = mounts.of_kind("layer")
-        self._hook_folders = list(scene.launch.plan.hook_folders)
+        self._hook_folders = list(context.launch.plan.hook_folders)
         for config in mounts.of_kind("stand_in"):
             self._note_hook_folders(held.settings(config).get("core.hookspath", ()), config)
         # Whether the run has changed something that may now be held.
@@ -107,7 +109,9 @@ class GitFiles:
             or files.ruling("write", path)
             or any(entry.pattern.covers(path) and not entry.pattern.covers(git_dir) for entry in by_user)
         )
-        return not limited and self._mounts.is_on_host(git_dir) and files.placing(git_dir).level == "write"
+        return (
+            not limited and self._mounts.is_on_host(git_dir) and files.write_entry(git_dir).level == "write"
+        )
 
     # Hooks
 
@@ -130,7 +134,7 @@ class GitFiles:
         root = self._files.project.root
         if folder not in self._hook_folders or not within(folder, root):
             return False
-        return folder not in repository.tracked(root, self._scene.launch.commit, (folder,))
+        return folder not in repository.tracked(root, self._context.launch.commit, (folder,))
 
     def leads_to_layer(self, path: str) -> bool:
         """Whether the path is a hook folder that takes a layer, or lies on the way to one."""
@@ -161,7 +165,7 @@ class GitFiles:
         if folder not in self._layers:
             self._layers.append(folder)
         self.has_held = True
-        descriptor = self._scene.view.open(folder)
+        descriptor = self._context.view.open(folder)
         if not os.path.samestat(os.fstat(descriptor), os.stat(source)):
             os.close(descriptor)
             raise OSError(errno.ESTALE, "the host has just replaced the folder", folder)
@@ -192,14 +196,14 @@ class GitFiles:
         if self._mounts.at(config) or not _is_harmless_config(config):
             return False
         self._host.rewrite(process, config, b"")
-        self._scene.recorder.record(process, "delete", config, _EMPTIED)
+        self._context.recorder.record(process, "delete", config, _EMPTIED)
         return True
 
     def remove_point(self, process: Process, path: str) -> None:
         """Removes a nested repository's `config` or `hooks`, on which a private copy is mounted."""
         found = status_at(path)
         if found and stat.S_ISDIR(found.st_mode):
-            if os.listdir(self._scene.view.outside(path)):
+            if os.listdir(self._context.view.outside(path)):
                 raise OSError(errno.ENOTEMPTY, "the layer is not empty", path)
             for name in files_in(path, MAX_HOOK_FILES):
                 self._host.remove(process, f"{path}/{name}")
@@ -229,7 +233,7 @@ class GitFiles:
 
     def seen(self, path: str) -> bytes:
         """The file as the run sees it."""
-        data = self._scene.view.read(path, MAX_CONFIG_BYTES + 1) if self._scene.view.mode(path) else b""
+        data = self._context.view.read(path, MAX_CONFIG_BYTES + 1) if self._context.view.mode(path) else b""
         return git.todo_for_run(data) if self.role(path) == "todo" else data
 
     def check_place(self, path: str) -> None:
@@ -269,7 +273,7 @@ class GitFiles:
         # From a linked worktree, git reaches a submodule's folder by way of the main checkout.
         is_above = not within(self._own, files.project.root) and within(target, self._own or "\0")
         is_direct = git.is_direct_way(self._as_named(target if is_above else text), files.project.root)
-        is_hosts = files.placing(target).level in ("write", "read_only") and not files.hiding(target)
+        is_hosts = files.write_entry(target).level in ("write", "read_only") and not files.hiding(target)
         if not (is_direct and is_hosts and os.path.realpath(named) == target):
             raise Refused(
                 "it would point git at a folder that is not guarded, or that a run could swap. For a "
@@ -305,7 +309,7 @@ class GitFiles:
             self._held.hold_settings(path, git.values_of(_settings_in(new)), risky)
         if risky:
             self.has_held = True
-            self._scene.recorder.record(process, "write", path, HELD)
+            self._context.recorder.record(process, "write", path, ALLOWED_IN_LAYER)
             self._note_hook_folders(risky.get("core.hookspath", ()), path)
         if new != content.data or self._mounts.at(path):
             self._mounts.show(path, content.data)
@@ -321,7 +325,7 @@ class GitFiles:
         Tools generate theirs as `_`. Any other may be committed, and then the host must have its files.
         """
         files = self._files
-        is_writable = files.judge("write", folder) is ALLOW or files.placing(folder).rule == GIT_GUARD
+        is_writable = files.judge("write", folder) is ALLOW or files.write_entry(folder).rule == GIT_GUARD
         return folder.endswith("/_") and is_writable and not self._mounts.has_any_below(folder)
 
     def check_new_repository(self, mark: str) -> None:

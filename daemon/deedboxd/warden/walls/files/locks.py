@@ -25,7 +25,7 @@ from deedboxd.host import procfs
 from deedboxd.host.kernel import stat_fields
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
-from deedboxd.warden.walls.calls.call_context import Scene
+from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.files.change import Change
 
 MAX_LOCK_BYTES = 4096
@@ -65,9 +65,9 @@ class _Note(msgspec.Struct):
 class Locks:
     """One for each run. Any of its threads may call it."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._view, self._files = scene.view, scene.policy.files
-        self._folder = Path(scene.launch.state, "locks")
+    def __init__(self, context: CallContext) -> None:
+        self._view, self._files = context.view, context.policy.files
+        self._folder = Path(context.launch.state, "locks")
         # The note of each lock that this run has written, by the lock's path.
         self._written: dict[str, Path] = {}
 
@@ -117,7 +117,7 @@ class Locks:
     def _is_lock(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         is_named = folder.endswith("/pids") or bool(_LOCK_NAME.search(name))
-        return is_named and self._files.placing(path).level != "private"
+        return is_named and self._files.write_entry(path).level != "private"
 
     def _number(self, path: str, found: os.stat_result) -> int | None:
         """The process number in the lock. What the warden cannot read, no program inside took for stale."""

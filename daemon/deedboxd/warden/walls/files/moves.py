@@ -36,7 +36,7 @@ def _judgements(files: FilePolicy, view: View, source: Place, destination: Place
     moved = [("", stat.S_ISLNK(source.mode))]
     if stat.S_ISDIR(source.mode) and files.move_matters(source.path, destination.path):
         moved += names_below(view.outside(source.path))
-    elif stat.S_ISDIR(source.mode) and files.placing(source.path).level == "write":
+    elif stat.S_ISDIR(source.mode) and files.write_entry(source.path).level == "write":
         # The profile would move along, but a run could then move the project's files back without it.
         profile = profile_below(view.outside(source.path))
         if profile and not _is_projects_own(files, source.path + profile):

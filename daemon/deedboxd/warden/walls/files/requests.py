@@ -21,6 +21,8 @@ from deedboxd.warden.walls.calls.memory import Memory
 
 AT_REMOVEDIR = 0x200
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+# Whatever mknod makes, which is never a folder or a symlink.
+SPECIAL_FILE = 0
 MAX_ADDRESS_BYTES = 128
 _MAX_XATTR_BYTES = 1 << 16
 _PERMISSIONS = 0o7777
@@ -47,7 +49,7 @@ class Create(NamedTuple):
     """Makes a folder, a symlink or a special file. `make` is given the warden's folder and a name in it."""
 
     name: Name
-    # The type of file, as in st_mode.
+    # S_IFDIR, S_IFLNK or SPECIAL_FILE.
     kind: int
     make: Callable[[int, str], None]
     # What a symlink would hold.
@@ -139,8 +141,7 @@ class _Arguments:
         def make(parent: int, name: str) -> None:
             os.mknod(name, mode & 0xFFFF, device & 0xFFFFFFFF, dir_fd=parent)
 
-        # Never a folder or a symlink, whatever it asks for.
-        return Create(self.name(folder, address), stat.S_IFIFO, make)
+        return Create(self.name(folder, address), SPECIAL_FILE, make)
 
     def symlink(self, text: int, folder: int, address: int) -> Create:
         target = self.name(AT_FDCWD, text).path

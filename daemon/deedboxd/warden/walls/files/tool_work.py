@@ -1,6 +1,6 @@
 """What the file wall is told of tools' ordinary work, by the tripwire that knows of it.
 
-The wall trusts it with the agents' rules alone: the policy that it gives has every entry and guard.
+The wall trusts it with the agents' rules exclusive: the policy that it gives has every entry and guard.
 """
 
 from typing import Protocol
