@@ -228,6 +228,19 @@ def test_an_undo_reveals_nothing_hidden_and_displaces_nothing_guarded(box):
     assert "no run may change it" in refusal(box, "--force")
 
 
+def test_a_masked_file_is_neither_lost_nor_shown_nor_unmasked(box):
+    secret = box.write("deep/.env", f"TOKEN={SECRET}\n")
+    before = snapshot(box.project)
+    box.run("rm a; cp deep/.env copy; mv deep/.env moved; mv deep other; git clean -qfdx deep other")
+    assert SECRET not in box.cli("diff").stdout
+    undo(box)
+    assert snapshot(box.project) == before
+
+    run(box, "mv a .env")
+    box.write(".env", secret.read_text())
+    assert "where runs can read it" in refusal(box, "--force")
+
+
 def test_one_line_follows_destroyed_work_and_none_follows_ordinary_work(box):
     box.host("seq 20 >long; git add long; git commit -qm long; echo 21 >>long; mkdir build; echo x >build/x")
     for text in (

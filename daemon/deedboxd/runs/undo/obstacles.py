@@ -13,6 +13,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.store import Record
+from deedboxd.policy.dotenv import is_dotenv
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.undo.lines import State
@@ -157,11 +158,13 @@ class Obstacles:
         inside = (
             looking.walk(path, began, self._leaving) if self._matters(policy(), path, node.origin) else ()
         )
-        for each in (path, *(name for name, _, _ in inside)):
-            verdicts = [
-                policy().judge("read", p).action for p in (each, node.origin + each.removeprefix(path))
-            ]
-            if verdicts[0] == "deny" and verdicts[1] != "deny":
+        now = looking.look(path)
+        is_as_it_was = bool(now and node.file and self._replay.is_same(node.file.before, now))
+        for each, is_old in ((path, is_as_it_was), *((name, is_old) for name, _, is_old in inside)):
+            ends = each, node.origin + each.removeprefix(path)
+            hidden = [policy().judge("read", end).action == "deny" for end in ends]
+            unmasks = is_dotenv(ends[0]) and not is_dotenv(ends[1]) and not is_old
+            if (hidden[0] or unmasks) and not hidden[1]:
                 yield each
 
     def _matters(self, policy: FilePolicy, path: str, origin: str) -> bool:
