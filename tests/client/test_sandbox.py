@@ -8,6 +8,7 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
@@ -63,6 +64,16 @@ def test_what_lies_in_the_root_neither_widens_nor_stops_it(box):
     with Sandbox(".") as sandbox:
         assert sandbox.run("touch a", cwd="sub").status == 0
         assert sandbox.undo().counts == {"added": 1}
+
+
+@pytest.mark.parametrize("plant", ["ln -s {} .vscode", "git init -q; git config core.hooksPath {}"])
+def test_a_guard_that_the_root_leads_elsewhere_reveals_nothing(box, plant):
+    with tempfile.TemporaryDirectory(dir="/tmp") as theirs:
+        secret = box.write(f"{theirs}/secret", "CANARY")
+        box.host(plant.format(theirs))
+        assert box.run(f"cat {secret}", "--root", ".").stdout == box.run(f"cat {secret}").stdout == ""
+        with Sandbox(".", policy={"files": {"show": [theirs]}}) as sandbox:
+            assert sandbox.read(secret) == b"CANARY"
 
 
 def test_an_inline_policy_is_checked_and_only_named_variables_pass(box, monkeypatch):

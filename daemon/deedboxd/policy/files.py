@@ -162,8 +162,11 @@ class FilePolicy:
         return covering[0] if len(covering) == 1 else _best(covering) or OUTSIDE
 
     def stand_in(self, path: str) -> Literal["cache", "private"] | None:
-        """What lies at the path, if it is not the host's file. A profile's read_only never changes that."""
-        limits = (entry for entry in self._limits if entry.built_in)
+        """What lies at the path, if it is not the host's file. A profile's read_only never changes that.
+
+        Nor does a guard, since a link or a setting in the project can lead one to any path.
+        """
+        limits = (e for e in self._limits if e.built_in and not e.runs_outside and e.rank != GUARD_RANK)
         best = _best(entry for entry in (*self._grants, *limits) if entry.pattern.covers(path))
         return best.level if best and best.level in ("cache", "private") else None
 

@@ -57,12 +57,12 @@ def test_variables_reach_the_command_but_not_the_policy(box, server):
     server.offer(extra='env = ["*"]')
     key = box.write(box.home / ".ssh/id", "fake key")
     box.write(box.home / ".claude/settings.json", '{"permissions": {"deny": ["Bash(date)"]}}')
-    env = {"HOME": "/usr", "CLAUDE_CONFIG_DIR": "/usr", "MY_TOKEN": "made-up-value"}
+    env = {"HOME": "/mnt", "CLAUDE_CONFIG_DIR": "/mnt", "MY_TOKEN": "made-up-value"}
     assert len(box.run(f"cat {key}; date", env=env).stdout) > len("fake key")
     result = server.client().run(
         f"cat {key}; date; echo $HOME $DEEDBOX_PRIVATE_NOTE; env echo $MY_TOKEN", env=env
     )
-    assert result.stdout == b"/usr\nmade-up-value\n"
+    assert result.stdout == b"/mnt\nmade-up-value\n"
     assert "made-up-value" not in str(box.log("--last"))
     server.offer('[env]\npass = ["DEEDBOX_PRIVATE_NOTE"]')
     assert server.client().run("echo $DEEDBOX_PRIVATE_NOTE").stdout == b"the daemon's own\n"
