@@ -11,3 +11,10 @@ def as_user(box, monkeypatch):
     for name, value in box.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(box.project)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A class that inherits a library's tests names those that the library itself no longer passes."""
+    outdated = [item for item in items if item.name in getattr(item.cls, "OUTDATED", ())]
+    config.hook.pytest_deselected(items=outdated)
+    items[:] = [item for item in items if item not in outdated]

@@ -197,7 +197,6 @@ class Sandbox:
         require_known(options, CommandOptions.__optional_keys__)
         self._require_open()
         whole = cast(RunOptions, {**options, **self._place, "session": self.session})
-        whole.pop("env", None)
         whole["variables"] = {**self._place["variables"], **options.get("env", {})}
         whole["cwd"] = os.path.join(self.root, os.fsdecode(options.get("cwd", "")))
         is_plain_text = isinstance(command, str) and options.keys().isdisjoint(("cwd", "env"))
@@ -220,10 +219,12 @@ class Sandbox:
 
 
 def _place_of(root: Word | None, options: SandboxOptions) -> Place:
+    """It keeps its meaning if this program later changes its folder or its variables."""
     place = Place(variables=dict(options.get("env") or {}), policy=options.get("policy") or {})
-    # A relative path keeps its meaning if this program later changes its folder.
     profile, is_local = os.fsdecode(options.get("profile") or ""), not options.get("remote")
     place["profile"] = dial.from_here(profile) if is_local else profile
+    entries = (os.fsdecode(entry).partition("=") for entry in dial.environment()) if is_local else ()
+    place["env"] = {name: value for name, _, value in entries}
     if root is not None:
         place["root"] = os.path.realpath(root) if is_local and root else root
         place["clean_env"] = True
