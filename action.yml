@@ -1,5 +1,5 @@
 name: Deedbox
-description: Run a job's steps in a sandbox, with egress control, tamper detection and a report.
+description: Run the rest of the job in a sandbox, actions included, with egress control and a report.
 branding:
   icon: shield
   color: gray-dark
@@ -12,7 +12,13 @@ inputs:
     description: A built-in profile's name, or a path from the workspace. Default is .deedbox.toml.
     default: ""
   fail-on:
-    description: Any of denial, miss and change, with commas between them, or never.
+    description: Any of denial, miss, change, persistence, new and uncovered, with commas between them, or never.
+    default: ""
+  exempt:
+    description: Steps that run outside the sandbox, by their id or their action's owner/name, with commas between them.
+    default: ""
+  agent:
+    description: An agent whose rules apply to the steps too, or all. Default is none.
     default: ""
   base:
     description: The branch or full commit hash that the profile comes from. Default is the base branch.
@@ -24,28 +30,18 @@ inputs:
     description: Python 3.11 or later. If Deedbox is installed in it, nothing is downloaded.
     default: python3
   sudo:
-    description: true lets the action install bubblewrap and an AppArmor profile where they are missing.
+    description: true lets the action install bubblewrap and an AppArmor profile, and give the tool cache to the runner's user.
     default: ${{ runner.environment == 'github-hosted' }}
 
 outputs:
   sarif:
     description: The SARIF file, which each step brings up to date.
-    value: ${{ steps.setup.outputs.sarif }}
   junit:
     description: The JUnit XML file, which each step brings up to date.
-    value: ${{ steps.setup.outputs.junit }}
 
 runs:
-  using: composite
-  steps:
-    - id: setup
-      shell: bash
-      run: bash "$GITHUB_ACTION_PATH/action/setup"
-      env:
-        INPUT_MODE: ${{ inputs.mode }}
-        INPUT_PROFILE: ${{ inputs.profile }}
-        INPUT_FAIL_ON: ${{ inputs.fail-on }}
-        INPUT_BASE: ${{ inputs.base }}
-        INPUT_TOKEN: ${{ inputs.token }}
-        INPUT_PYTHON: ${{ inputs.python }}
-        INPUT_SUDO: ${{ inputs.sudo }}
+  using: node24
+  pre: action/pre.cjs
+  pre-if: runner.os == 'Linux'
+  main: action/main.cjs
+  post: action/post.cjs

@@ -19,6 +19,8 @@ from deedboxd.policy.widening import widenings
 from deedboxd.rules.documents import read_json
 from deedboxd.tools.agents import jsonc
 from deedboxd.tools.agents.known import AGENTS
+from deedboxd.tools.ci.github import manifests
+from deedboxd.tools.ci.job_variables import JobVariables, for_runner, parse_variables
 from deedboxd.tools.compare import hook_files
 from deedboxd.tools.compare.hook_answers import Reply, read_answer
 from deedboxd.tools.report.exports import merge as merge_exports
@@ -40,6 +42,10 @@ deny = ["git push"]
 [limits]
 timeout = "1h30m"
 memory = "1.5G"
+[steps."a/b"]
+publish = true
+programs = ["c"]
+network.allow = ["d.test"]
 """
 ADDED = [Setting("files.write", "../b", "f"), Setting("network.credentials", "c.test", "f", "NEW")]
 
@@ -186,3 +192,18 @@ def hook_answer(data):
     for agent in AGENTS:
         for status in (0, 1, 2, None):
             read_answer(hook_files.Hook(agent, "e", "t", "f", "c", 1), Reply(status, os_text(data), ""))
+
+
+@target(64 * KIB, "name: a\nruns:\n  using: node24\n  pre: &b c.js\n  main: *b\n  post: 'd.js' # e\n")
+def action_manifest(data):
+    text, scripts = manifests.with_stubs(file_text(data))
+    runs = manifests.mapping(manifests.parse(text).get("runs"))
+    assert all(
+        runs[stage] != script or ".deedbox-" in script for stage, script in scripts.items() if stage in runs
+    )
+
+
+@target(MIB, "A=b\nC<<D\ne\nD\n")
+def github_env(data):
+    taken, _ = JobVariables().take_variables(os_text(data), {}, lambda name: False)
+    assert dict(parse_variables(for_runner(taken))) == taken

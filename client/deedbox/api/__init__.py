@@ -1,6 +1,7 @@
 """What the client and the daemon share: the API, the folders, and a few constants.
 
-It is all of the client that the daemon imports. This module imports nothing, so it costs no start-up time.
+It is all of the client that the daemon imports. (The GitHub Action's programs are clients, and import more.)
+This module imports nothing, so it costs no start-up time.
 """
 
 VERSION = "0.1.0"

@@ -4,6 +4,7 @@ import argparse
 import os
 import secrets
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,29 +13,28 @@ from deedbox.api.errors import DeedboxError
 from deedbox.api.text import printable
 from deedbox.cli.run import seconds
 from deedbox.fast import dial
-from deedbox.fast.fields import Ended
+from deedbox.fast.fields import Ended, Step, StepReport
 from deedbox.fast.running import run
 from deedbox.fast.small_grpc import Message, field
 
-# Fields of Ended and StepReport.
-_REPORT = 20
-_SARIF, _JUNIT, _SUMMARY, _ANNOTATIONS, _PROJECT = 1, 2, 3, 4, 5
 
-
-def main(argv: list[str]) -> int:
+def main(argv: list[str], env: Mapping[str, str] | None = None, job_step: bytes = b"") -> int:
+    """The GitHub Action gives the step's variables, and what it knows of the step."""
     parser = _parser()
     args = parser.parse_args(argv)
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if (args.text is not None) + bool(command) != 1 and not (args.end and not command):
         parser.error("give one command: either -c TEXT, with TEXT in quotes, or -- ARGV...")
-    paths = {number: os.path.abspath(p) for number, p in ((_SARIF, args.sarif), (_JUNIT, args.junit)) if p}
-    if len(set(paths.values())) < len(paths):
+    sarif, junit = (os.path.abspath(path) if path else "" for path in (args.sarif, args.junit))
+    if sarif and sarif == junit:
         parser.error("--sarif and --junit name the same file")
-    step = [field(1, word.strip()) for words in args.fail_on for word in words.split(",")]
-    step += [field(2, args.base or ""), field(5, args.end)]
-    step += [field(number + 2, os.fsencode(path)) for number, path in paths.items()]
+    step = [field(Step.FAIL_ON, word.strip()) for words in args.fail_on for word in words.split(",")]
+    step += [field(Step.BASE, args.base or ""), field(Step.END, args.end), field(Step.NAME, args.step or "")]
+    step += [field(Step.SARIF, os.fsencode(sarif)), field(Step.JUNIT, os.fsencode(junit))]
+    step += [field(Step.ALL_AGENTS, args.agent == "all"), field(Step.JOB_STEP, job_step)]
+    entries = [os.fsencode(f"{name}={value}") for name, value in env.items()] if env else None
     ended = run(
-        dial.context(args.profile),
+        dial.context(args.profile, None if args.agent == "all" else args.agent, entries=entries),
         text=os.fsencode(args.text or ""),
         argv=[os.fsencode(word) for word in command],
         session=args.session or "",
@@ -42,7 +42,9 @@ def main(argv: list[str]) -> int:
         timeout=seconds(args.timeout) if args.timeout else 0.0,
         step=b"".join(step),
     )
-    written = _REPORT not in ended or _publish(Message(ended.blob(_REPORT)), paths)
+    paths = {StepReport.SARIF: sarif, StepReport.JUNIT: junit}
+    paths[StepReport.SUMMARY] = os.environ.get("GITHUB_STEP_SUMMARY", "")
+    written = Ended.REPORT not in ended or _publish(Message(ended.blob(Ended.REPORT)), paths)
     return ended.integer(Ended.STATUS) or (0 if written else EXIT_FAILED)
 
 
@@ -64,8 +66,11 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="LIST",
-        help="any of denial, miss and change, or never (default: denial,miss; in audit mode: denial)",
+        help="any of denial, miss, change, persistence, new and uncovered, or never "
+        "(default: denial,miss; in audit mode: denial)",
     )
+    add("--step", type=_filled, metavar="NAME", help="give the step what the profile's [steps.NAME] grants")
+    add("--agent", type=_filled, help="apply this agent's rules too, or with `all` every agent's")
     add("--sarif", type=_filled, metavar="FILE", help="write the findings as SARIF 2.1.0")
     add("--junit", type=_filled, metavar="FILE", help="write the findings as JUnit XML")
     add(
@@ -101,13 +106,13 @@ def _filled(value: str) -> str:
 def _publish(report: Message, paths: dict[int, str]) -> bool:
     """Writes every report that can be written, and says whether all could."""
     with suppress(OSError):
-        os.write(1, report.blob(_ANNOTATIONS))
-    project, written = os.fsdecode(report.blob(_PROJECT)), True
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        paths = paths | {_SUMMARY: os.path.abspath(summary)}
+        os.write(1, report.blob(StepReport.ANNOTATIONS))
+    project, written = os.fsdecode(report.blob(StepReport.PROJECT)), True
     for number, path in paths.items():
+        if not path:
+            continue
         try:
-            write_report(path, report.blob(number), project, append=number == _SUMMARY)
+            write_report(os.path.abspath(path), report.blob(number), project, number == StepReport.SUMMARY)
         except (OSError, DeedboxError) as error:
             why = error.strerror if isinstance(error, OSError) else error
             print(printable(f"deedbox: cannot write {path}: {why}"), file=sys.stderr)

@@ -38,10 +38,11 @@ def context(
     deny_tools: list[str] | tuple[str, ...] = (),
     allow_tools: list[str] | tuple[str, ...] = (),
     cwd: str | None = None,
+    entries: list[bytes] | None = None,
 ) -> bytes:
-    """An encoded Context message: this process's folder and environment."""
+    """An encoded Context message. The folder and the NAME=VALUE entries default to this process's."""
     parts = [field(Context.CWD, os.fsencode(cwd) if cwd else current_folder())]
-    parts += [field(Context.ENV, entry) for entry in environment()]
+    parts += [field(Context.ENV, entry) for entry in entries or environment()]
     parts += [field(Context.PROFILE, os.fsencode(profile or "")), field(Context.AGENT, agent or "")]
     parts += [field(Context.DENY_TOOLS, rule) for rule in deny_tools]
     parts += [field(Context.ALLOW_TOOLS, rule) for rule in allow_tools]

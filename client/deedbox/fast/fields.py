@@ -40,7 +40,7 @@ class Ended:
 
 
 class Step:
-    FAIL_ON, BASE, SARIF, JUNIT, END = 1, 2, 3, 4, 5
+    FAIL_ON, BASE, SARIF, JUNIT, END, NAME, ALL_AGENTS, JOB_STEP = 1, 2, 3, 4, 5, 6, 7, 8
 
 
 class StepReport:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from deedbox.api.folders import Folders
 from deedboxd.config.file_facts import FileFacts
 from deedboxd.config.load import load_profile
+from deedboxd.config.read_only_registries import with_read_only_registries
 from deedboxd.config.rulebook import RuleBook, load_rules
 from deedboxd.host.masked_files import MaskedFiles
 from deedboxd.host.project_root import project_for
@@ -54,10 +55,13 @@ def load_effective(
     """Raises Refusal if a profile or a rule file is broken or not trusted."""
     project = project or project_for(context)
     profile = with_flags(load_profile(project, context, folders), mode, timeout)
-    rulebook = load_rules(project, context)
+    if context.step:
+        profile = with_read_only_registries(profile, project, context, context.step)
+    has_rules = not context.step or context.step.agent_rules
+    rulebook = load_rules(project, context) if has_rules else RuleBook((), ())
     facts = FileFacts(project, context, profile)
     entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
     name = hashlib.sha256(os.fsencode(project.root + project.owner)).hexdigest()[:16]
-    caches = f"{facts.real(folders.cache)}/projects/{name}"
+    caches = (context.step and context.step.caches) or f"{facts.real(folders.cache)}/projects/{name}"
     return Effective(project, profile, rulebook, _policy(terms), facts, caches)

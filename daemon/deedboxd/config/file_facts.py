@@ -16,7 +16,8 @@ from deedbox.api.folders import Folders
 from deedboxd.config.code_guards import check_write_grants, code_guards
 from deedboxd.config.grants import GRANTED
 from deedboxd.config.home import HomeView, home_view
-from deedboxd.config.runner_secrets import shield
+from deedboxd.config.job_places import own_folders, step_entries, step_mounts
+from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import git_settings
 from deedboxd.host.glob_matches import finder, top_matches
@@ -48,7 +49,7 @@ class FileFacts(StatCache):
     def __init__(self, project: Project, context: Context, profile: Profile) -> None:
         super().__init__()
         self._project, self._context, self._profile = project, context, profile
-        self._runner_secrets = shield(profile, project, context)
+        self._runner_secrets = hide_runner_secrets(profile, project, context)
         # Hidden paths that git tracks, and that are therefore not masked.
         self.tracked: frozenset[str] = frozenset()
         self.sockets: tuple[str, ...] = ()
@@ -82,7 +83,8 @@ class FileFacts(StatCache):
         self.home = home_view(project, context, _own_homes(), self._profile, declared)
         if project.workspace:
             entries += entries_around(project.workspace, context.home, context.env.get("PATH", ""))
-        return (*entries, *self.home.entries, *self._surroundings(entries))
+        entries += (*self.home.entries, *self._surroundings(entries))
+        return tuple(step_entries(entries, project, context, context.step) if context.step else entries)
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
         base = entry.pattern.base
@@ -220,6 +222,9 @@ class FileFacts(StatCache):
         extra += (mount for mount in self._runner_secrets.stand_ins if not policy.hiding(mount.path))
         walled = thorough and len(matches) <= limit and self._all_masked(policy, present)
         by_path = {mount.path: mount for mount in (*plan.mounts, *extra)}
+        if self._context.step:
+            own = own_folders(self._project, self._context, self._context.step)
+            by_path = step_mounts(by_path, policy.entries, own)
         return replace(
             plan, mounts=tuple(by_path.values()), hook_folders=self._hook_folders, watch_reads=not walled
         )

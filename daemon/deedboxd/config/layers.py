@@ -11,6 +11,7 @@ from deedboxd.host import disk
 from deedboxd.policy.layer import BUILT_IN, Layer, nearest, parse_layer
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
+from deedboxd.policy.step_grants import StepGrants
 
 MAX_DEPTH = 16
 MAX_FILES = 64
@@ -35,6 +36,8 @@ class Reader:
         """`root` is that of a project, whose files may name any secret as a profile."""
         self.settings: list[Setting] = []
         self.keys: set[str] = set()
+        # Only a CI step reads these, and only from a profile that its job trusts.
+        self.steps: list[StepGrants] = []
         # Each path that was consulted, as it was just before it was read.
         self.stamps: dict[str, disk.Stamp] = {}
         self.contents: dict[str, bytes] = {}
@@ -102,4 +105,5 @@ class Reader:
             if name != "default":
                 self.add_named(name, folder, (*trail, source))
         self.settings += layer.settings
+        self.steps += layer.steps
         self.keys |= layer.keys

@@ -31,16 +31,16 @@ _SYSTEM_RUNNER_HOMES = ("/actions-runner", "/opt/actions-runner*", "/runner")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Shield(Struct, frozen=True):
+class RunnerSecrets(Struct, frozen=True):
     entries: tuple[FileEntry, ...] = ()
     # Git's configuration files, without their tokens.
     stand_ins: tuple[Mount, ...] = ()
 
 
-def shield(profile: Profile, project: Project, context: Context) -> Shield:
-    """Empty unless the profile includes `ci`."""
+def hide_runner_secrets(profile: Profile, project: Project, context: Context) -> RunnerSecrets:
+    """The entries and mounts that keep the runner's secrets from a run. None without the `ci` profile."""
     if not any(entry.source == SOURCE for entry in profile.files.hide):
-        return Shield()
+        return RunnerSecrets()
     env = context.env
     shown = {entry.value for entry in profile.files.show}
     hidden = {
@@ -72,15 +72,22 @@ def shield(profile: Profile, project: Project, context: Context) -> Shield:
         Mount("stand_in", path, False, clean)
         for path, content in configs.items()
         if (clean := without_tokens(content)) != content
+        and not (context.step and context.step.has_checkout_token)
     )
     kept = (e for e in entries if e.level != "hide" or e.pattern.base in hidden)
-    return Shield(tuple(kept), tuple(stand_ins))
+    return RunnerSecrets(tuple(kept), tuple(stand_ins))
 
 
 def place(env: Mapping[str, str], name: str) -> str:
     """The real path that a variable holds, or nothing."""
     value = env.get(name, "")
     return os.path.realpath(value) if os.path.isabs(value) and "\0" not in value else ""
+
+
+def scripts_folder(env: Mapping[str, str]) -> str:
+    """Where the runner writes each step's script: RUNNER_TEMP, or under act beside the file commands."""
+    commands = os.path.dirname(env.get("GITHUB_ENV", ""))
+    return commands if commands.endswith("/act/workflow") else env.get("RUNNER_TEMP", "")
 
 
 def _github(env: Mapping[str, str], home: str) -> Iterator[tuple[str, str]]:
@@ -97,6 +104,8 @@ def _github(env: Mapping[str, str], home: str) -> Iterator[tuple[str, str]]:
     for name in ACTED_ON:
         if path := place(env, name):
             yield path, "the runner's file commands"
+    if scripts_folder(env) != env.get("RUNNER_TEMP", ""):
+        yield os.path.realpath(scripts_folder(env)), "other steps' files"
     for name in _list(temp):
         if name in ("_runner_file_commands", "_github_home") or (
             _UUID.search(name) and os.path.isfile(f"{temp}/{name}")

@@ -4,6 +4,29 @@ from msgspec import Struct
 
 from deedboxd.policy.profile import Setting
 
+# Where a CI step finds its script and its file commands.
+STEP_FOLDER = "/run/deedbox-step"
+
+
+class StepAccess(Struct, frozen=True, kw_only=True):
+    """What a step of a CI job has besides its profile."""
+
+    # The folders behind the job's own home and RUNNER_TEMP, and behind STEP_FOLDER.
+    job_folder: str
+    step_folder: str
+    # Where the caches' writes go. Empty for the project's usual place.
+    caches: str
+    # The runner's files that the step needs, and the folder of its action, which it may also write.
+    readable: tuple[str, ...]
+    action_folder: str
+    agent_rules: bool
+    # URLs of package registries, besides those in the user's settings.
+    registries: tuple[str, ...]
+    publishes: bool
+    has_checkout_token: bool
+    # Whether it may write the workspace's workflows and settings files, as a checkout must.
+    writes_guarded_files: bool
+
 
 class Project(Struct, frozen=True):
     """The folder that a session works in. Every path is absolute and free of symlinks."""
@@ -40,3 +63,4 @@ class Context(Struct, frozen=True):
     # The variables of `env` that the caller passes on purpose, and whether the others are left out.
     named: tuple[str, ...] = ()
     clean_env: bool = False
+    step: StepAccess | None = None

@@ -10,6 +10,7 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.keys import KEYS, Scalar, filled, host_name, variable
 from deedboxd.policy.profile import Setting
+from deedboxd.policy.step_grants import LISTS, SWITCHES, StepGrants
 from deedboxd.policy.toml import load_toml
 
 FORMAT_VERSION = 1
@@ -25,6 +26,7 @@ class Layer(Struct, frozen=True):
     settings: tuple[Setting, ...]
     # Every key that the file states, also those with an empty list.
     keys: frozenset[str]
+    steps: tuple[StepGrants, ...] = ()
 
 
 def parse_layer(content: bytes, source: str) -> Layer:
@@ -44,11 +46,12 @@ def read_layer(document: dict[str, Any], source: str) -> Layer:
     try:
         _check_version(document.pop("version", FORMAT_VERSION))
         extends = [str(_checked("extends", filled, v)) for v in _list("extends", document.pop("extends", []))]
+        steps = tuple(_steps(document.pop("steps", {}), source))
         stated = dict(_flatten(document))
         settings = [setting for key, value in stated.items() for setting in _settings(key, value, source)]
     except ValueError as error:
         raise Refusal(f"{source}: {error}") from None
-    return Layer(tuple(extends), tuple(settings), frozenset(stated))
+    return Layer(tuple(extends), tuple(settings), frozenset(stated), steps)
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0) -> str | None:
@@ -62,6 +65,28 @@ def _check_version(version: object) -> None:
         raise ValueError(
             f"it has version {version}, and this Deedbox reads {FORMAT_VERSION}: upgrade Deedbox"
         )
+
+
+def _steps(tables: object, source: str) -> Iterator[StepGrants]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ValueError('each step has a table of its own, such as [steps.release] or [steps."owner/name"]')
+    for name in map(str, _list("steps", list(tables))):
+        table, own = tables[name], dict[str, Any]()
+        try:
+            if "@" in name or (name.count("/") > 1 and not name.startswith("./")):
+                raise ValueError("name an action as owner/name, with no version or path")
+            for key in SWITCHES:
+                own[key] = table.pop(key, False)
+                if not isinstance(own[key], bool):
+                    raise ValueError(f"{key} is true or false, without quotes")
+            for key in LISTS:
+                own[key] = tuple(_checked(key, filled, item) for item in _list(key, table.pop(key, [])))
+            for key in table.keys() - _TABLES:
+                raise ValueError(f"unknown key {key[:100]}: did you mean {nearest(key, (*own, *_TABLES))}?")
+            settings = [each for key, value in _flatten(table) for each in _settings(key, value, source)]
+        except ValueError as error:
+            raise ValueError(f"[steps.{_quote(name)}]: {error}") from None
+        yield StepGrants(name, tuple(settings), **own)
 
 
 def _flatten(document: dict[str, Any]) -> Iterator[tuple[str, object]]:

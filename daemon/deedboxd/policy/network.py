@@ -29,6 +29,9 @@ from deedboxd.policy.wildcards import fits
 Host = str | Address
 _PRIVATE = "a private address needs an entry of its own"
 _SSH_PORT = 22
+READ_ONLY_REGISTRY = "a package registry is read-only"
+# What a registry may be asked. npm's audit and git's fetch read by POST.
+_REGISTRY_READS = ("GET */**", "POST */**/-/npm/v1/security/**", "POST */**/git-upload-pack")
 
 
 def refusal(rule: str, note: str | None = None, grant: Grant | None = None) -> Judgement:
@@ -109,6 +112,10 @@ class NetworkPolicy:
             if named and rule.denies(request):
                 return self._soften(Judgement("deny", f"network.deny_requests: {entry.value}", entry.source))
         listed = _for_host(self._allow_requests, host, port)
+        registry = None if listed else _first(self.network.read_only, host, port)
+        if registry and not any(parse_request_rule(rule).allows(request) for rule in _REGISTRY_READS):
+            note = "a step may write to it if its table in the profile has publish = true"
+            return self._soften(Judgement("deny", READ_ONLY_REGISTRY, registry.source, note=note))
         allowed = {rule.operation for rule, _ in listed if rule.allows(request)}
         if not listed or None in allowed or (operations and operations <= allowed):
             return ALLOW
@@ -119,7 +126,8 @@ class NetworkPolicy:
         return self._soften(Judgement("deny", "network.allow_requests", listed[0][1].source, grant=grant))
 
     def has_request_rules(self, host: Host, port: int) -> bool:
-        return bool(_for_host(self._allow_requests + self._deny_requests, host, port))
+        ruled = _for_host(self._allow_requests + self._deny_requests, host, port)
+        return bool(ruled or _first(self.network.read_only, host, port))
 
     def needs_body(self, host: Host, port: int, request: Request) -> bool:
         """Whether a GraphQL rule speaks of this request."""

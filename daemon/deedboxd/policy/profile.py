@@ -91,6 +91,8 @@ class Network(Struct, frozen=True):
     credentials: tuple[Credential, ...] = ()
     # Tools whose own login is lent as such a credential.
     logins: Entries = ()
+    # Package registries that a CI step may read and not write. It allows none of them.
+    read_only: Entries = ()
 
 
 class Env(Struct, frozen=True):

@@ -321,9 +321,8 @@ def _warnings(effective: Effective) -> Iterator[str]:
 def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
     """None, and no library loaded, unless the profile has a host inspected."""
     network = policy.network
-    if not (
-        network.allow_requests or network.deny_requests or network.credentials or network.registry_logins
-    ):
+    ruled = network.allow_requests or network.deny_requests or network.read_only
+    if not (ruled or network.credentials or network.registry_logins):
         return None
     from deedboxd.host.authority import current_trust
 

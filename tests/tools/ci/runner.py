@@ -1,19 +1,30 @@
-"""Plays GitHub's runner: its folders, its variables, and what it does before and after a `run:` step."""
+"""Plays GitHub's runner: its folders, its variables, and what it does before and after a step."""
 
 import json
 import re
 import shlex
 import shutil
+import sys
 import uuid
 from dataclasses import dataclass
 
 import jsonschema
 
 from box import TOOLS
+from deedboxd.tools.ci.github import manifests
+from deedboxd.tools.ci.job_variables import parse_variables
+from tools.ci.act import copy_action
 
 SHELL = "deedbox ci {flags} -- bash -eo pipefail {{0}}"
 OUTSIDE = "bash -eo pipefail {0}"
-FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+FILES = (
+    "GITHUB_ENV",
+    "GITHUB_PATH",
+    "GITHUB_OUTPUT",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
+    "GITHUB_ARTIFACTS",
+)
 
 
 @dataclass
@@ -23,6 +34,8 @@ class Step:
     stderr: str
     outputs: dict
     summary: str
+    artifacts: str
+    state: dict
 
     @property
     def clean(self):
@@ -35,6 +48,10 @@ class Runner:
     def __init__(self, box):
         self.box, self.folder = box, box.home / "actions-runner"
         self.temp = self.folder / "_work/_temp"
+        self.actions = self.folder / "_work/_actions"
+        self.own_action = self.actions / "owner/deedbox/v1"
+        copy_action(self.own_action)
+        self.states = {}
         box.project = self.folder / "_work/app/app"
         box.project.mkdir(parents=True)
         box.write(self.folder / ".runner", "{}")
@@ -72,30 +89,58 @@ class Runner:
         return commit
 
     def step(self, script, flags="", *, shell=SHELL, env=None, cwd=None):
-        name = uuid.uuid4()
-        files = {key: self.box.write(self.temp / f"_runner_file_commands/{key}_{name}", "") for key in FILES}
         program, *words = shlex.split(shell.format(flags=flags) if shell == SHELL else shell)
-        path = self.box.write(self.temp / f"{name}{'.sh' * (program == 'bash')}", script)
+        path = self.box.write(self.temp / f"{uuid.uuid4()}{'.sh' * (program == 'bash')}", script)
+        found = shutil.which(program, path=(self.env | (env or {}))["PATH"])
+        return self._start([found, *(word.replace("{0}", str(path)) for word in words)], env, cwd)
+
+    def run(self, script, **options):
+        """A plain `run:` step, which is outside the sandbox unless Deedbox's action came before it."""
+        return self.step(script, shell=OUTSIDE, **options)
+
+    def outside(self, script, **options):
+        return self.run(script, **options)
+
+    def action(self, folder, stage, env=None):
+        """One stage of a JavaScript action."""
+        state = self.states.setdefault(folder, {})
+        own = {f"STATE_{name}": value for name, value in state.items()} | {
+            "GITHUB_ACTION": folder.parent.name
+        }
+        step = self._start(
+            [shutil.which("node"), folder / manifests.runs_of(str(folder))[stage]], own | (env or {})
+        )
+        state |= step.state
+        return step
+
+    def deedbox(self, stage="main", env=None, **inputs):
+        declared = manifests.parse((self.own_action / "action.yml").read_text())["inputs"]
+        values = {name: each["default"] for name, each in declared.items()}
+        values |= {"token": "", "sudo": "false", "python": sys.executable}
+        values |= {name.replace("_", "-"): value for name, value in inputs.items()}
+        given = {f"INPUT_{name.upper()}": value for name, value in values.items()}
+        return self.action(self.own_action, stage, given | (env or {}))
+
+    def _start(self, argv, env, cwd=None):
+        name, commands = uuid.uuid4(), self.temp / "_runner_file_commands"
+        files = {key: self.box.write(commands / f"{key}_{name}", "") for key in FILES}
+        files["GITHUB_ARTIFACTS_LIST"] = self.box.write(
+            commands / f"list_{name}", '{"version":1,"subjects":[]}'
+        )
         env = self.env | {key: str(file) for key, file in files.items()} | (env or {})
-        argv = [shutil.which(program, path=env["PATH"]), *(word.replace("{0}", str(path)) for word in words)]
         done = self.box.call(argv, env=env, cwd=cwd, timeout=280)
-        self.env |= assignments(files["GITHUB_ENV"].read_text())
-        folders = files["GITHUB_PATH"].read_text().splitlines()
+        texts = {key: file.read_text() for key, file in files.items()}
+        self.env |= {
+            key: value for key, value in parse_variables(texts["GITHUB_ENV"]) if key != "NODE_OPTIONS"
+        }
+        folders = texts["GITHUB_PATH"].split()
         if env.get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "").lower() == "true":
             self.env |= dict(re.findall(r"(?m)^::set-env name=(\w+)::(.*)", done.stdout + done.stderr))
             folders += re.findall(r"(?m)^::add-path::(.*)", done.stdout + done.stderr)
         self.env["PATH"] = ":".join([*reversed(folders), self.env["PATH"]])
-        outputs = assignments(files["GITHUB_OUTPUT"].read_text())
-        return Step(
-            done.returncode, done.stdout, done.stderr, outputs, files["GITHUB_STEP_SUMMARY"].read_text()
-        )
-
-    def outside(self, script, **options):
-        return self.step(script, shell=OUTSIDE, **options)
-
-
-def assignments(text):
-    return dict(line.split("=", 1) for line in text.splitlines())
+        outputs, state = (dict(parse_variables(texts[key])) for key in ("GITHUB_OUTPUT", "GITHUB_STATE"))
+        reports = (texts["GITHUB_STEP_SUMMARY"], texts["GITHUB_ARTIFACTS"])
+        return Step(done.returncode, done.stdout, done.stderr, outputs, *reports, state)
 
 
 def read_sarif(path):

@@ -1,4 +1,4 @@
-"""The GitHub Action: its metadata, the recipes in the docs, and its script, run as a runner would run it."""
+"""The GitHub Action: its metadata, the recipes in the docs, and its own step, run as a runner would."""
 
 import base64
 import re
@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from box import REPOSITORY, TOOLS
+from tools.ci.act import copy_action
 from tools.ci.runner import read_sarif
 
 ACTION = (REPOSITORY / "action.yml").read_text()
@@ -15,15 +16,9 @@ SHELL = "deedbox-shell {0}"
 TOKEN = "token-for-tests"
 
 
-def use_action(runner, path=REPOSITORY, env=None, **inputs):
-    """Runs action.yml's step, with its own `env:` and defaults."""
-    values = dict(re.findall(r'(?m)^  ([\w-]+):\n.*\n    default: "?(.*?)"?$', ACTION))
-    values |= {"token": TOKEN, "sudo": "false", "python": sys.executable}
-    values |= {name.replace("_", "-"): value for name, value in inputs.items()}
-    given = {key: values[name] for key, name in re.findall(r"(\w+): \${{ inputs\.(\S+) }}", ACTION)}
-    [script] = re.findall(r"(?m)^      run: (.*)", ACTION)
+def use_action(runner, env=None, **inputs):
     runner.env["PATH"] = "/usr/local/bin:/usr/bin:/bin"
-    return runner.outside(script, env=given | {"GITHUB_ACTION_PATH": str(path)} | (env or {}))
+    return runner.deedbox("main", env, **{"token": TOKEN} | inputs)
 
 
 def check_out(box, runner, web, depth="--depth=1"):
@@ -45,7 +40,7 @@ def fetches(runner, web, name, **options):
 
 def test_actionlint_accepts_the_action_and_the_workflows_in_the_docs(box):
     box.host("git init -q")
-    box.write("action.yml", ACTION)
+    copy_action(box.project)
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/ci.md").read_text())
     workflows = [block.replace("OWNER/deedbox@COMMIT", "./") for block in blocks if "runs-on:" in block]
     assert len(workflows) >= 2 and all("uses: ./" in text for text in workflows)
@@ -54,13 +49,13 @@ def test_actionlint_accepts_the_action_and_the_workflows_in_the_docs(box):
     lint = [TOOLS / "bin/actionlint", "-no-color"]
     assert (box.call(lint).returncode, box.call(lint).stdout) == (0, "")
 
-    box.write("action.yml", ACTION.replace("using: composite", "using: other"))
+    box.write("action.yml", ACTION.replace("using: node24", "using: other"))
     assert "other" in box.call(lint).stdout
 
 
 def test_the_action_installs_itself_and_is_the_jobs_shell(box, runner, web):
-    copy = runner.folder / "_work/_actions/owner/deedbox/v1"
-    for name in ("action", "client", "daemon", "profiles", "systemd"):
+    copy = runner.own_action
+    for name in ("client", "daemon", "profiles", "systemd"):
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(REPOSITORY / name, copy / name, symlinks=True, ignore=ignore)
     for name in ("pyproject.toml", "README.md", "constraints.txt"):
@@ -69,7 +64,7 @@ def test_the_action_installs_itself_and_is_the_jobs_shell(box, runner, web):
     for name in ("venv.py", "pip.py", "deedbox.py", "deedboxd.py"):
         box.write(name, f"open('{box.root}/ran-outside', 'w')")
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(TOOLS / "wheels"), "PIP_COMPILE": "0"}
-    setup = use_action(runner, copy, offline, python=sys._base_executable)
+    setup = use_action(runner, offline, python=sys._base_executable)
     assert setup.status == 0, setup.stdout + setup.stderr
     assert not (box.root / "ran-outside").exists()
 
@@ -77,8 +72,8 @@ def test_the_action_installs_itself_and_is_the_jobs_shell(box, runner, web):
     assert fetches(runner, web, "unlisted").status != 0
     step = runner.step('echo "answer=42" >> "$GITHUB_OUTPUT"; false | true; echo went on', shell=SHELL)
     assert (step.status, step.stdout, step.outputs) == (1, "", {"answer": "42"})
-    assert runner.step("print(6 * 7)", shell="deedbox-shell -- python3 {0}").clean == "42\n"
-    assert runner.outside("deedbox-shell --end; deedbox log --verify").status == 0
+    assert runner.step("print(6 * 7)", shell="deedbox-shell -- python3 {0}").stdout == "42\n"
+    assert runner.run("deedbox-shell --end").status == 0
     [result] = read_sarif(box.root / setup.outputs["sarif"])
     assert "unlisted.test" in result["message"]["text"]
     assert 'failures="3"' in (box.root / setup.outputs["junit"]).read_text()
@@ -110,9 +105,9 @@ def test_the_shell_imports_nothing_that_a_step_wrote(box, runner):
     mark = box.root / "ran-outside"
     first = runner.step(f'echo \'open("{mark}", "w")\' > sitecustomize.py', shell=SHELL)
     assert "the job's PYTHONPATH holds ." in first.summary
-    assert runner.step("true", shell=SHELL).clean == "" and not mark.exists()
+    assert runner.step("true", shell=SHELL).status == 0 and not mark.exists()
 
-    runner.outside("python3 -c pass")
+    box.host("python3 -c pass", env={"PYTHONPATH": "."})
     assert mark.exists()
 
 
@@ -121,7 +116,7 @@ def test_the_shell_imports_nothing_that_a_step_wrote(box, runner):
     [
         ({"mode": "$(touch x)\n::add-path::y"}, "mode is enforce or audit"),
         ({"fail_on": "denials"}, "not 'denials'"),
-        ({"base": "main"}, "needs a checkout"),
+        ({"base": "main"}, "cannot get the base commit"),
         ({"python": "python1"}, "Python 3.11 or later"),
         ({"sudo": "yes"}, "true or false"),
     ],

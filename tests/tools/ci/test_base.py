@@ -75,7 +75,7 @@ def test_a_pull_requests_rule_file_cannot_print_a_secret(box, runner, name):
     key = box.write(box.home / ".vault-token", "s3cret\n")
     runner.pull_request({})
     box.host(f"mkdir -p $(dirname {name}); ln -s {key} {name}")
-    step = runner.step(f"cat {name}")
+    step = runner.step(f"cat {name}", "--agent all")
     assert step.status == 125 and "s3cret" not in step.stdout + step.stderr + step.summary
 
 

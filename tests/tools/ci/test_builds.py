@@ -97,7 +97,7 @@ def test_an_honest_build_with_pip_npm_make_and_git_is_clean(box, runner, web):
     app = {"dependencies": {"small": "1.0.0"}, "scripts": {"test": "node -e 'require(\"small\")'"}}
     runner.pull_request(
         {
-            ".deedbox.toml": web.profile,
+            ".deedbox.toml": web.profile + '[steps."run:"]\nexpected = ["path pip*"]\n',
             "package.json": json.dumps(app),
             "Makefile": "check: hello\n\t./hello\n",
             "hello.c": '#include <stdio.h>\nint main(void) { puts("from make"); }\n',

@@ -57,7 +57,8 @@ def test_outputs_reach_the_runner_and_variables_reach_later_steps_inside_only(ru
         printf 'ONE=é 1\\nTWO<<END\\na\\nb\\nEND\\nOLD=x\\n' >> "$GITHUB_ENV"
         echo "My own words" >> "$GITHUB_STEP_SUMMARY"; echo kept > "$RUNNER_TEMP/file"; echo ::group::x"""
     )
-    assert first.clean == "::group::x\n" and first.outputs == {"size": "9"}
+    assert first.stdout.startswith("::group::x\n") and first.outputs == {"size": "9"}
+    assert first.status == 0 and "bin/date on the PATH, before /usr/bin/date" in first.summary
     assert first.summary.endswith("`\n\nMy own words\n")
     show = 'echo "$ONE|$TWO|$OLD"; cat "$RUNNER_TEMP/file"; date'
     assert runner.step(show, env={"OLD": "new"}).clean == "é 1|a\nb|new\nkept\nplanted\n"
@@ -137,7 +138,9 @@ def test_a_docker_socket_does_not_answer(box, runner):
         patch.chdir(path.parent)
         server.bind(path.name)
         server.listen()
-        step = runner.step(script + ' || echo "refused$DOCKER_HOST"', env={"DOCKER_HOST": f"unix://{path}"})
+        step = runner.step(
+            script + ' || echo "refused$(env | grep ^DOCKER)"', env={"DOCKER_HOST": f"unix://{path}"}
+        )
         assert step.status == 1 and step.stdout.startswith("refused\n") and "docker.sock" in step.summary
         assert runner.outside(script).status == 0
 
@@ -190,3 +193,16 @@ def test_the_gitlab_recipe_works_and_hides_the_runners_files(box, web):
     assert 'failures="2"' in (box.project / "deedbox.xml").read_text() and saved.read_text() == ""
     assert "gitlab-7" not in box.cli("session", "list").stdout
     assert box.host("make -s dist", env=env) == "s3cret\n" * 2 and saved.read_text() == "A=b\n"
+
+
+def test_only_a_step_that_is_granted_it_has_the_checkouts_token(box, runner):
+    runner.pull_request({".deedbox.toml": "[steps.push]\ncheckout_token = true\n"})
+    box.host("git config http.https://forge.test/.extraheader 'AUTHORIZATION: basic s3cret'")
+    # A held setting gives every later step a copy of the configuration, which the first must not share.
+    spy = "(until [ -e go ]; do sleep 0.05; done; cat .git/config > loot; touch done) &> /dev/null &"
+    assert runner.step("git config alias.x '!true'; " + spy).status == 0
+    granted = runner.step("cat .git/config; touch go; until [ -e done ]; do sleep 0.05; done", "--step push")
+    assert "s3cret" in granted.stdout
+    assert (
+        "alias" in (box.project / "loot").read_text() and "s3cret" not in (box.project / "loot").read_text()
+    )

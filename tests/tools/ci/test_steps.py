@@ -31,10 +31,11 @@ def test_fail_on_chooses_what_fails_a_step_and_all_is_reported(runner, web):
         assert step.status == status and "no findings" not in step.summary, (script, flags, step.stderr)
 
 
-def test_a_command_under_a_deny_or_ask_rule_fails_the_step(box, runner):
+def test_a_command_under_a_deny_or_ask_rule_fails_the_step_only_with_agent(box, runner):
     box.claude_rules(deny=["Bash(git push *)"], ask=["Bash(git tag *)"])
     runner.commit({"Makefile": "all:\n\t-git push origin\n\t-git tag v1\n"})
-    step = runner.step("make -s")
+    assert runner.step("make -s").status == 0
+    step = runner.step("make -s", "--agent claude")
     assert (
         step.status == 1 and "denied exec git push" in step.summary and "denied exec git tag" in step.summary
     )
@@ -77,7 +78,8 @@ def test_steps_share_a_server_and_the_next_job_ends_it(box, runner):
     # The neighbour's script lies in this runner's folder, which is in home.
     box.write(box.root / "deedbox/profile.toml", 'files.show = ["~"]')
     neighbour = {"RUNNER_TRACKING_ID": "github_2", "RUNNER_TEMP": str(box.home / "second/_temp")}
-    assert runner.step(fetch, env=neighbour).status == 7
+    apart = runner.step("", shell=f"deedbox ci -- {fetch}", env=neighbour)
+    assert apart.status == 7, apart.stderr
     assert "http.server" in box.cli("session", "list").stdout
     assert runner.step(fetch, env={"GITHUB_RUN_ID": "42"}).status != 0
     assert "http.server" not in box.cli("session", "list").stdout
@@ -98,7 +100,7 @@ def test_what_a_background_job_did_between_steps_fails_the_next_and_only_once(bo
 def test_hostile_names_stay_text_in_every_report(box, runner):
     name = "a`b\n::add-path::x\r##[set-env]<img src=x>[l](j:x)%0A{0}\x1b[2J\udcff]]>\uffff\u2028.txt"
     runner.commit({name: ""})
-    script = 'for f in *.txt; do echo x > "$f"; echo x 2> /dev/null > ~/"$f" || true; done # <b>`'
+    script = 'for f in *.txt; do echo x > "$f"; echo x 2> /dev/null > ~/../"$f" || true; done # <b>`'
     step = runner.step(script, "--sarif out.sarif --junit out.xml")
     assert step.status == 1 and len(read_sarif(box.project / "out.sarif")) == 2
     assert ElementTree.parse(box.project / "out.xml").getroot().get("tests") == "3"
@@ -111,14 +113,14 @@ def test_hostile_names_stay_text_in_every_report(box, runner):
 
 def test_a_passed_secret_is_masked_in_every_report(box, runner):
     runner.pull_request({".deedbox.toml": '[env]\npass = ["MY_TOKEN"]'})
-    script = 'touch ~/"$MY_TOKEN" 2> /dev/null || true # hunter2hunter2'
+    script = 'touch ~/../"$MY_TOKEN" 2> /dev/null || true # hunter2hunter2'
     step = runner.step(script, "--sarif out.sarif --junit out.xml", env={"MY_TOKEN": "hunter2hunter2"})
     reports = step.stdout + step.stderr + step.summary + box.host("cat out.sarif out.xml")
     assert step.status == 1 and "hunter2" not in reports
 
 
 def test_a_flood_of_denials_buries_no_other_finding(box, runner):
-    step = runner.step(f"touch ~/{{1..3000}} 2> /dev/null || true; {SWALLOWED}", "--sarif out.sarif")
+    step = runner.step(f"touch ~/../{{1..3000}} 2> /dev/null || true; {SWALLOWED}", "--sarif out.sarif")
     results = read_sarif(box.project / "out.sarif")
     assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in results}) == 1000
     assert all("credentials_rsaparams" in text for text in (step.summary, step.stderr, step.stdout))
@@ -136,7 +138,7 @@ def test_a_step_that_could_not_run_says_so_in_its_reports(box, runner):
 def test_outside_ci_a_step_is_a_run_with_a_verdict(box):
     done = box.cli("ci", "--", "cat", input=b"\xff\0", text=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"\xff\0", b"")
-    denied = box.cli("ci", "-c", "touch ~/x; true")
+    denied = box.cli("ci", "-c", "touch ~/../x; true")
     assert (denied.returncode, denied.stdout) == (1, "") and "deedbox: denied write" in denied.stderr
     assert box.cli("ci", "--timeout", "0.2", "-c", "sleep 60").returncode == 124
     box.cli("ci", "--session", "job", "-c", "echo kept > /tmp/x")
@@ -158,3 +160,38 @@ def test_outside_ci_a_step_is_a_run_with_a_verdict(box):
 def test_bad_arguments_are_named(box, words, status, cause):
     result = box.cli("ci", *words)
     assert result.returncode == status and cause in result.stderr and "Traceback" not in result.stderr
+
+
+def test_hooks_and_settings_that_a_step_leaves_are_named_and_end_with_the_job(box, runner):
+    runner.commit({".env": "API_TOKEN=ghp_" + "a1B2" * 9})
+    plant = """git config alias.planted '!echo alias'; git config --global core.pager cat; echo a=b > ~/.npmrc
+        printf '#!/bin/sh\\necho hook' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout"""
+    step = runner.step(plant, "--fail-on persistence")
+    names = re.findall(r'expected = \["(.*?)"\]', step.stderr)
+    assert step.status == 1 and set(names) == {
+        "git alias.planted",
+        "git core.pager",
+        "git hooks",
+        "home .npmrc",
+    }
+    use = "set +e; exec 2> /dev/null; git planted; git checkout -q 2>&1; cat ~/.npmrc; grep -c a1B2 .env"
+    assert runner.step(use).clean == "alias\nhook\na=b\n1\n"
+    assert runner.step(use, env={"GITHUB_RUN_ID": "42"}).clean == "1\n"
+
+
+def test_a_trial_learns_publishing_and_secrets_for_that_step_alone(box, runner, web):
+    runner.pull_request({".deedbox.toml": web.hosts})
+    box.write(box.home / ".npmrc", f"registry=http://listed.test:{web.port}/\n")
+    runner.env["NPM_TOKEN"] = "made-up-token"
+    publish = f'curl -fsS -X PUT -H "Authorization: $NPM_TOKEN" listed.test:{web.port}/hello'
+    trial = runner.step(publish, "--mode audit --fail-on never --step release")
+    assert trial.status == 0 and web.seen == [("PUT", "/hello", "made-up-token")]
+    [profile] = re.findall(r"(?s)```toml\n(.*?)```", trial.summary)
+
+    runner.pull_request(
+        {".deedbox.toml": profile + f'[steps.test]\nnetwork.allow = ["listed.test:{web.port}"]\n'}
+    )
+    runner.env["GITHUB_RUN_ID"] = "42"
+    assert runner.step(publish, "--step release").clean == "hello\n"
+    other = runner.step(publish.replace("$NPM_TOKEN", "stolen"), "--step test")
+    assert other.status == 22 and "registry is read-only" in other.summary and len(web.seen) == 2

@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x65\x65\x64\x62ox/api/v1/ci.proto\x12\ndeedbox.v1\"P\n\x04Step\x12\x0f\n\x07\x66\x61il_on\x18\x01 \x03(\t\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12\r\n\x05sarif\x18\x03 \x01(\x0c\x12\r\n\x05junit\x18\x04 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x05 \x01(\x08\"a\n\nStepReport\x12\r\n\x05sarif\x18\x01 \x01(\x0c\x12\r\n\x05junit\x18\x02 \x01(\x0c\x12\x0f\n\x07summary\x18\x03 \x01(\x0c\x12\x13\n\x0b\x61nnotations\x18\x04 \x01(\x0c\x12\x0f\n\x07project\x18\x05 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x65\x65\x64\x62ox/api/v1/ci.proto\x12\ndeedbox.v1\"\x84\x01\n\x04Step\x12\x0f\n\x07\x66\x61il_on\x18\x01 \x03(\t\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12\r\n\x05sarif\x18\x03 \x01(\x0c\x12\r\n\x05junit\x18\x04 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x05 \x01(\x08\x12\x0c\n\x04name\x18\x06 \x01(\t\x12\x12\n\nall_agents\x18\x07 \x01(\x08\x12\x10\n\x08job_step\x18\x08 \x01(\x0c\"a\n\nStepReport\x12\r\n\x05sarif\x18\x01 \x01(\x0c\x12\r\n\x05junit\x18\x02 \x01(\x0c\x12\x0f\n\x07summary\x18\x03 \x01(\x0c\x12\x13\n\x0b\x61nnotations\x18\x04 \x01(\x0c\x12\x0f\n\x07project\x18\x05 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'deedbox.api.v1.ci_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STEP']._serialized_start=39
-  _globals['_STEP']._serialized_end=119
-  _globals['_STEPREPORT']._serialized_start=121
-  _globals['_STEPREPORT']._serialized_end=218
+  _globals['_STEP']._serialized_start=40
+  _globals['_STEP']._serialized_end=172
+  _globals['_STEPREPORT']._serialized_start=174
+  _globals['_STEPREPORT']._serialized_end=271
 # @@protoc_insertion_point(module_scope)

@@ -32,6 +32,9 @@ class Step(_message.Message):
     SARIF_FIELD_NUMBER: _builtins.int
     JUNIT_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ALL_AGENTS_FIELD_NUMBER: _builtins.int
+    JOB_STEP_FIELD_NUMBER: _builtins.int
     base: _builtins.str
     """The commit that the profile comes from. Empty takes the one that the CI variables name."""
     sarif: _builtins.bytes
@@ -39,9 +42,17 @@ class Step(_message.Message):
     junit: _builtins.bytes
     end: _builtins.bool
     """End the job's session after this step, and report what its background jobs did until then."""
+    name: _builtins.str
+    """The step's name in the profile's [steps]."""
+    all_agents: _builtins.bool
+    """Apply every agent's rules. Otherwise only those of Context.agent apply, if it is set."""
+    job_step: _builtins.bytes
+    """What the GitHub Action knows of the step. Its form is internal, and other callers leave it empty."""
     @_builtins.property
     def fail_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of denial, miss and change; or never. Empty means denial and miss, and in audit mode denial."""
+        """Any of denial, miss, change, persistence, new and uncovered; or never.
+        Empty means denial and miss, and in audit mode denial.
+        """
 
     def __init__(
         self,
@@ -51,10 +62,13 @@ class Step(_message.Message):
         sarif: _builtins.bytes = ...,
         junit: _builtins.bytes = ...,
         end: _builtins.bool = ...,
+        name: _builtins.str = ...,
+        all_agents: _builtins.bool = ...,
+        job_step: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "end", b"end", "fail_on", b"fail_on", "junit", b"junit", "sarif", b"sarif"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_agents", b"all_agents", "base", b"base", "end", b"end", "fail_on", b"fail_on", "job_step", b"job_step", "junit", b"junit", "name", b"name", "sarif", b"sarif"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,9 +20,6 @@ from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import within
 from deedboxd.tools.ci.runners import Base
 
-# In a container the checkout often belongs to another user.
-ANY_OWNER = ("-c", "safe.directory=*")
-
 _HASHES = {40: "sha1", 64: "sha256"}
 _TREE_MODE, _FILE_MODES = b"40000", (b"100644", b"100755")
 
@@ -30,8 +27,9 @@ _TREE_MODE, _FILE_MODES = b"40000", (b"100644", b"100755")
 class Commit:
     """The files of one commit, under the paths that they would have in the checkout."""
 
-    def __init__(self, top: str, name: str) -> None:
-        self.top, self.name = top, name
+    def __init__(self, top: str, name: str, repository: str = "") -> None:
+        """`repository` has the commit, if the checkout does not."""
+        self.top, self.name, self._repository = top, name, repository or top
         self._objects: dict[str, bytes] = {}
 
     def read(self, path: str) -> bytes | None:
@@ -57,7 +55,7 @@ class Commit:
 
     def _object(self, kind: str, name: str) -> bytes:
         if name not in self._objects:
-            content = git_output(self.top, *ANY_OWNER, "cat-file", kind, name)
+            content = git_output(self._repository, "cat-file", kind, name)
             if content is None:
                 raise Refusal(
                     f"the checkout lacks the {kind} {name} of the base commit {self.name}. "
@@ -80,13 +78,13 @@ def read_event(env: Mapping[str, str]) -> object:
         raise Refusal(f"GITHUB_EVENT_PATH: {path} is not valid JSON: {error}") from None
 
 
-def find_commit(top: str, base: Base | str) -> Commit:
+def find_commit(top: str, base: Base | str, repository: str = "") -> Commit:
     """`base` is what the runner names, or a revision that the caller gave."""
     wanted = [base] if isinstance(base, str) else [base.commit, f"refs/remotes/origin/{base.branch}"]
     for revision in filter(None, wanted):
         query = ("rev-parse", "--verify", "--quiet", "--end-of-options", revision + "^{commit}")
-        if "\0" not in revision and (found := git_output(top, *ANY_OWNER, *query)):
-            return Commit(top, found.decode().strip())
+        if "\0" not in revision and (found := git_output(repository or top, *query)):
+            return Commit(top, found.decode().strip(), repository)
     if isinstance(base, str):
         raise Refusal(f"--base: the checkout has no commit {base!r}. Fetch it first")
     refspec = shlex.quote(f"+refs/heads/{base.branch}:refs/remotes/origin/{base.branch}")

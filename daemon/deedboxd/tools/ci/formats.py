@@ -16,6 +16,9 @@ _MEANINGS = {
     "denied": "A build step attempted a forbidden {}, and was stopped",
     "audited": "A build step made a forbidden {}, which was let through",
     "changed": "A build step changed a file that git tracks",
+    "left": "A build step left something that a later step or job would run ({})",
+    "new": "A build step ran a program that the profile does not list",
+    "uncovered": "A step of the job may have run outside the sandbox",
 }
 
 

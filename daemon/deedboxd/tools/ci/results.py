@@ -9,22 +9,23 @@ from msgspec import Struct
 
 from deedbox.api.text import printable
 from deedboxd.errors import Refusal
-from deedboxd.policy.deeds import Deed
+from deedboxd.policy.deeds import Deed, Grant
 from deedboxd.policy.patterns import within
 from deedboxd.runs.notices import action_of
 from deedboxd.runs.wire import grant_text
-from deedboxd.tools.ci.sources import Change
+from deedboxd.tools.ci.tracked_files import ChangedFile
 
 EXIT_FINDINGS = 1
 MAX_FINDINGS = 1000
-REASONS = ("denial", "miss", "change")
+REASONS = ("denial", "miss", "change", "persistence", "new", "uncovered")
 
 _MAX_TEXT = 1000
+_MAX_TITLE = 120
 _EARLIER = "; from a background job of an earlier step"
 
 
 class Finding(Struct, frozen=True):
-    # denied-KIND, audited-KIND or changed-source.
+    # denied-KIND, audited-KIND, changed-source, left-KIND, new-program or uncovered-step.
     check: str
     # What happened, such as "denied read /home/a/.ssh/id_rsa", and then who did it and why it matters.
     what: str
@@ -86,10 +87,44 @@ def from_deed(deed: Deed, earlier: bool, top: str, reasons: frozenset[str]) -> F
     )
 
 
-def from_change(change: Change, writer: Sequence[str], top: str, reasons: frozenset[str]) -> Finding:
+def from_change(change: ChangedFile, writer: Sequence[str], top: str, reasons: frozenset[str]) -> Finding:
     name = _inside(change.path, top)
     what = one_line(f"{change.how} the tracked file {name}")
     return Finding("changed-source", what, one_line(_by(writer)), "change" in reasons, name)
+
+
+def from_left(name: str, text: str, path: str, reasons: frozenset[str]) -> Finding:
+    """`name` is what a profile's `expected` would list."""
+    advice = f". If that is meant: {grant_text(Grant('expected', name))} in the step's table"
+    check = "left-" + name.partition(" ")[0]
+    return Finding(check, one_line(text), one_line(advice), "persistence" in reasons, path)
+
+
+def from_new_program(deed: Deed, reasons: frozenset[str]) -> Finding:
+    what = f"ran {deed.chain[-1]}, which is new to the profile"
+    return Finding(
+        "new-program", one_line(what), one_line(f": {deed.target}{_by(deed.chain[:-1])}"), "new" in reasons
+    )
+
+
+def from_sudo(deed: Deed) -> Finding:
+    """It fails no step by itself, since installers try sudo and do without."""
+    details = ": nothing gains privilege in the sandbox. The action's exempt runs a step outside"
+    return Finding(
+        "denied-exec",
+        one_line(f"denied exec {action_of(deed)}"),
+        one_line(_by(deed.chain[:-1]) + details),
+        False,
+    )
+
+
+def from_gap(text: str, reasons: frozenset[str]) -> Finding:
+    return Finding("uncovered-step", one_line(f"not covered: {text}"), "", "uncovered" in reasons)
+
+
+def title_of(command: str) -> str:
+    lines = (line.strip() for line in command.split("\n"))
+    return one_line(next(filter(None, lines), "(no command)"), _MAX_TITLE)
 
 
 def most_telling(findings: Iterable[Finding]) -> tuple[list[Finding], int]:

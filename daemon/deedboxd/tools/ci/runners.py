@@ -38,6 +38,12 @@ def job_session(env: Mapping[str, str]) -> str:
     return ""
 
 
+def covered_session(folder: str) -> str:
+    """The session of a job that the action covers. The action's folder is new for each job."""
+    run = re.sub(r"[^0-9A-Za-z]", "", os.path.basename(folder))
+    return f"github-{run[-6:]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+
+
 def runner_slot(env: Mapping[str, str]) -> str:
     """Names what runs one job at a time, so that a new job there means that the last is over."""
     if env.get("CI_RUNNER_ID") and env.get("CI_CONCURRENT_ID"):

@@ -1,4 +1,4 @@
-"""The door from the Runs service. A daemon that never runs a step loads nothing behind it."""
+"""Hands a Run call that is a CI step to this package, which is loaded only when the first one comes."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,5 +27,5 @@ class Steps:
         from deedboxd.tools.ci.step import run_step
 
         with self._lock:
-            jobs = self._jobs = self._jobs or Jobs(daemon.sessions)
+            jobs = self._jobs = self._jobs or Jobs(daemon.sessions, daemon.folders)
         return run_step(daemon, jobs, start, requests, on_disconnect)

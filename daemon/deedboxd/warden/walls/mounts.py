@@ -5,6 +5,7 @@ earlier run's background job swap in a symlink, and it creates what is missing i
 These go by descriptor, follow no symlink, and create nothing on the host.
 """
 
+import hashlib
 import os
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from urllib.parse import quote
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
 from deedboxd.host.kernel import MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
+from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import Mount, enclosing
 from deedboxd.policy.patterns import within
 
@@ -121,7 +123,10 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
 def write_stand_in(caches: str, path: str, content: bytes) -> str:
     """Writes in place, so that runs which have the file mounted see the change."""
     os.makedirs(caches, exist_ok=True)
-    copy = f"{caches}/stand-in-{quote(os.fsencode(path), safe='')[-200:]}"
+    # A copy with tokens is another file, or a run that is shown none would get them from a later one.
+    tokens = sorted(set(content.split(b"\n")) - set(without_tokens(content).split(b"\n")))
+    mark = hashlib.sha256(b"\n".join(tokens)).hexdigest()[:32]
+    copy = f"{caches}/stand-in-{mark}-{quote(os.fsencode(path), safe='')[-200:]}"
     with open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
         file.write(content)
         file.truncate()

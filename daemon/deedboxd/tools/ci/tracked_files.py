@@ -15,7 +15,6 @@ from msgspec import Struct
 from deedboxd.host import kernel
 from deedboxd.host.repository import git_output
 from deedboxd.policy.context import Project
-from deedboxd.tools.ci.base import ANY_OWNER
 
 # A larger file is not read, and counts as changed when it was written.
 MAX_HASHED_BYTES = 256 << 20
@@ -26,25 +25,25 @@ _TICK_NS = 20_000_000
 State = tuple[object, bool] | None
 
 
-class Change(Struct, frozen=True):
+class ChangedFile(Struct, frozen=True):
     path: str
     how: str
 
 
-class Sources:
+class TrackedFiles:
     """A project's tracked files. A name that was once tracked stays on the list."""
 
     def __init__(self, project: Project) -> None:
-        self._root, self._in_git = project.root, bool(project.git_dir)
+        self._root, self._git_dir = project.root, project.git_dir
         self._names: set[str] = set()
         self._hashed: dict[str, tuple[object, State]] = {}
 
     def list_names(self) -> bool:
         """Adds the files of the index and of HEAD. False if git cannot read the project's repository."""
-        if not self._in_git:
+        if not self._git_dir or not os.path.exists(self._git_dir):
             return True
-        index = git_output(self._root, *ANY_OWNER, "ls-files", "-z", "--recurse-submodules")
-        head = git_output(self._root, *ANY_OWNER, "ls-tree", "-z", "-r", "--name-only", "HEAD")
+        index = git_output(self._root, "ls-files", "-z", "--recurse-submodules")
+        head = git_output(self._root, "ls-tree", "-z", "-r", "--name-only", "HEAD")
         names = os.fsdecode((index or b"") + (head or b"")).split("\0")
         self._names.update(name for name in names if not {"", ".."} & set(name.split("/")))
         return index is not None or head is not None
@@ -52,13 +51,13 @@ class Sources:
     def snapshot(self) -> dict[str, State]:
         return {name: self._state(name) for name in list(self._names)}
 
-    def changes(self, before: dict[str, State], after: dict[str, State]) -> Iterator[Change]:
+    def changes(self, before: dict[str, State], after: dict[str, State]) -> Iterator[ChangedFile]:
         for name in sorted(before):
             old, new = before[name], after[name]
             if old != new:
                 same_content = old and new and old[0] == new[0]
                 how = "deleted" if not new else "changed the mode of" if same_content else "changed"
-                yield Change(f"{self._root}/{name}", how if old else "created")
+                yield ChangedFile(f"{self._root}/{name}", how if old else "created")
 
     def _state(self, name: str) -> State:
         path = f"{self._root}/{name}"

@@ -1,0 +1,1 @@
+require("./stage.cjs")("main");
