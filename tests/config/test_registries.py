@@ -1,5 +1,6 @@
 import os
 import shutil
+import zipfile
 
 import pytest
 
@@ -98,6 +99,15 @@ def test_a_version_managers_tool_counts_unless_runs_can_write_it(box, monkeypatc
         "index.made.test:443",
         "static.made.test:443",
     ]
+
+
+def test_gradles_plugin_portal_is_read_from_the_wrappers_download(box):
+    plugins = box.home / ".gradle/wrapper/dists/a/b/gradle-9/lib/plugins"
+    jar = box.write(plugins / "gradle-dependency-management-9.jar", "")
+    with zipfile.ZipFile(jar, "w") as archive:
+        name = "org/gradle/api/internal/artifacts/repositories/DefaultBaseRepositoryFactory.class"
+        archive.writestr(name, "\1https://plugins.made.test/m2\1")
+    assert {"plugins.made.test:443", "plugins-artifacts.made.test:443"} <= set(hosts(box, "java"))
 
 
 def test_with_no_settings_npms_and_yarns_own_defaults_count(box):

@@ -101,6 +101,8 @@ def home_view(
 ) -> HomeView:
     """`declared` are the entries of the profile. Setting HOME elsewhere does not open the real one."""
     env = {name: value for name, value in context.env.items() if _matters(name)}
+    if env.get("PWD") == context.cwd:
+        del env["PWD"]  # it holds no link, and the answer need not be worked out for every folder
 
     def find(stamps: Stamps) -> HomeView:
         homes = {context.home, *filter(_is_own, own_homes)} - {"/"}
