@@ -53,7 +53,8 @@ def test_a_hook_script_cannot_be_changed_replaced_or_moved_away(box):
 def test_another_home_does_not_move_what_strict_hides(box):
     notes = box.write(box.home / "job/data", "CANARY")
     box.project = box.write(box.home / "project/own", "ran ").parent
-    assert box.run(f"cat own {notes}").stdout == "ran CANARY"
+    assert box.host(f"cat own {notes}") == "ran CANARY"
+    assert box.run(f"cat own {notes}", env={"HOME": str(box.root / "other")}).stdout == "ran "
     assert box.run(f"cat own {notes}", "-p", "strict", env={"HOME": str(box.root / "other")}).stdout == "ran "
 
 
