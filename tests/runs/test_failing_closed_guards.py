@@ -54,6 +54,7 @@ def test_another_home_does_not_move_what_strict_hides(box):
     notes = box.write(box.home / "job/data", "CANARY")
     box.project = box.write(box.home / "project/own", "ran ").parent
     assert box.host(f"cat own {notes}") == "ran CANARY"
+    assert box.run(f"cat own {notes}").stdout == "ran "  # and the daemon has this HOME
     assert box.run(f"cat own {notes}", env={"HOME": str(box.root / "other")}).stdout == "ran "
     assert box.run(f"cat own {notes}", "-p", "strict", env={"HOME": str(box.root / "other")}).stdout == "ran "
 
