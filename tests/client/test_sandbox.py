@@ -200,6 +200,12 @@ def test_closing_or_dying_leaves_nothing_behind(box):
             sandbox.run("true")
 
 
+def test_a_sandbox_outlives_the_last_steps_of_its_daemons_start(box):
+    with Sandbox(".") as sandbox:
+        (box.root / "deedbox/daemon.sock").chmod(0o600)
+        assert sandbox.run("true").status == 0
+
+
 def test_cancelling_a_task_ends_its_run(box):
     async def main():
         async with AsyncSandbox(".") as sandbox:

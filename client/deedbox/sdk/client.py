@@ -248,7 +248,8 @@ class Client:
             socket = os.stat(self._folders.socket_link)
         except FileNotFoundError:
             return None
-        return (socket.st_ino, socket.st_ctime_ns) if autostart.is_locked(self._folders) else None
+        # Not ctime: a starting daemon sets the socket's mode when a client may have connected already.
+        return (socket.st_ino, socket.st_mtime_ns) if autostart.is_locked(self._folders) else None
 
 
 def _start_message(
