@@ -42,6 +42,14 @@ def test_a_workspace_cannot_touch_the_application_or_its_repository(box):
     assert box.host("cat app; find .git -name new | wc -l") == "two\n2\n"
 
 
+def test_the_applications_virtual_environment_works_in_a_workspace(box):
+    box.write("jobs/1/own", "")
+    box.write("python/bin/python3", "#!/bin/sh\necho base", 0o755)
+    box.host("mkdir -p env/bin; touch env/pyvenv.cfg; ln -s $PWD/python/bin/python3 env/bin")
+    env = {"PATH": f"{box.project}/env/bin:/usr/bin:/bin"}
+    assert box.run("python3; ls ../..", "--root", "jobs/1", env=env).stdout == "base\nenv\njobs\npython\n"
+
+
 def test_the_line_that_lifts_a_denial_names_the_root(box):
     box.write("jobs/1/own", "")
     target = box.write(box.root / "elsewhere/file", "")

@@ -82,9 +82,18 @@ class FileFacts(StatCache):
         check_write_grants(entries)
         self.home = home_view(project, context, _own_homes(), self._profile, declared)
         if project.workspace:
-            entries += entries_around(project.workspace, context.home, context.env.get("PATH", ""))
+            entries += entries_around(project.workspace, context.home, self._program_folders(writable))
         entries += (*self.home.entries, *self._surroundings(entries))
         return tuple(step_entries(entries, project, context, context.step) if context.step else entries)
+
+    def _program_folders(self, writable: Sequence[str]) -> Iterator[str]:
+        """The PATH's, and that of a virtual environment's Python, unless a run could have linked it."""
+        for folder in filter(os.path.isabs, self._context.env.get("PATH", "").split(":")):
+            yield folder
+            places = (*disk.upwards(os.path.normpath(folder)), folder + "/python3")
+            is_exposed = any(within(self.real(place), each) for place in places for each in writable)
+            if not is_exposed and self.mode(os.path.dirname(folder) + "/pyvenv.cfg"):
+                yield os.path.dirname(self.real(folder + "/python3"))
 
     def _follow(self, entry: FileEntry, writable: Sequence[str]) -> Iterator[FileEntry]:
         base = entry.pattern.base

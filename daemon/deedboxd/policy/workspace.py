@@ -4,7 +4,7 @@ The folders that lead to it are private, as home is. So whatever a profile shows
 """
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from deedboxd.policy.file_entries import FOUND_RANK, PRIVATE_FOLDERS, FileEntry
 from deedboxd.policy.patterns import PathPattern, within
@@ -18,13 +18,13 @@ _SHARED = {
 }
 
 
-def entries_around(workspace: str, home: str, search_path: str) -> Iterator[FileEntry]:
-    """The programs on the PATH stay visible, each with the installation that its `bin` is part of."""
+def entries_around(workspace: str, home: str, programs: Iterable[str]) -> Iterator[FileEntry]:
+    """The folders of programs stay visible, each with the installation that its `bin` is part of."""
     top = _outermost(workspace)
     if not top or (home != "/" and within(workspace, home)):
         return
     yield FileEntry("hide", PathPattern(top), FOUND_RANK, AROUND_ROOT)
-    for folder in map(posixpath.normpath, filter(posixpath.isabs, search_path.split(":"))):
+    for folder in map(posixpath.normpath, programs):
         places = [posixpath.dirname(folder), folder] if folder.endswith("/bin") else [folder]
         apart = [place for place in places if not within(workspace, place) and not within(home, place)]
         if apart and within(folder, top) and not within(folder, workspace) and not within(folder, home):
