@@ -88,12 +88,12 @@ def test_a_name_that_is_not_utf8_is_hidden_ruled_and_shown(box):
 @pytest.mark.parametrize("name", [LATIN, "a\xa0b,.c [1]"], ids=ascii)
 def test_the_grant_for_an_awkward_name_is_toml_that_works(box, name):
     target = box.write(box.home / name, "")
-    assert box.run("echo new >> ~/*").returncode == 1
+    assert box.run('echo new >> ~/"$NAME"', env={"NAME": name}).returncode == 1
     (denied,) = box.log("--denied")
     assert box.cli("learn", "--write").returncode == 0
     learned = tomllib.loads((box.project / ".deedbox.toml").read_text())
     assert learned["files"] == tomllib.loads(denied["grant"])["files"]
-    assert box.run("echo new >> ~/*").returncode == 0
+    assert box.run('echo new >> ~/"$NAME"', env={"NAME": name}).returncode == 0
     assert target.read_text() == "new\n"
 
 

@@ -24,9 +24,9 @@ def test_a_build_that_was_audited_and_learned_passes_in_enforce_mode(box):
 def test_secrets_and_guarded_paths_are_listed_and_not_proposed(box):
     box.write(box.home / ".ssh/id_test", "made up")
     box.host("git init -q")
-    box.run("cat ~/.ssh/id_test; echo x >> ~/.bashrc; echo x > .git/hooks/pre-commit; echo x > .envrc")
+    box.run("cat ~/.ssh/id_test; echo x >> ~/.bashrc; echo x > .git/commondir; echo x > .envrc")
     result = box.cli("learn", "--write")
-    assert all(name in result.stderr for name in ("id_test", ".bashrc", "pre-commit", ".envrc"))
+    assert all(name in result.stderr for name in ("id_test", ".bashrc", "commondir", ".envrc"))
     assert not (box.project / ".deedbox.toml").exists()
 
 
