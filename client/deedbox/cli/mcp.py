@@ -21,7 +21,9 @@ def main(argv: list[str]) -> int:
     try:
         from deedbox.adapters.mcp import serve
     except ImportError as error:
-        raise DeedboxError(f"{error}. Install Deedbox with its extra, as deedbox[mcp]") from None
+        raise DeedboxError(
+            f"{error}. Install the mcp extra: in Deedbox's checkout, pip install '.[mcp]'"
+        ) from None
     from deedbox.sdk import Sandbox
 
     with Sandbox(options.root, profile=options.profile or "", keep_shell=True) as sandbox:

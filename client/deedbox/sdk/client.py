@@ -179,8 +179,11 @@ class Client:
         finally:
             call.cancel()
 
-    def answer(self, approval: str, answer: Literal["once", "session", "no"]) -> None:
-        """Answers the approval with this id. `session` covers its rule until the session ends."""
+    def answer(self, approval: str, answer: Literal["once", "session", "always", "no"]) -> None:
+        """Answers the approval with this id. `session` covers its rule until the session ends.
+
+        `always` does that too, and stores the grant as `deedbox allow` would.
+        """
         request = approvals_pb2.AnswerApprovalRequest(id=approval, answer=answer)
         with plain_errors():
             approvals_pb2_grpc.ApprovalsStub(self.channel()).AnswerApproval(request)

@@ -52,7 +52,7 @@ def limit_line(outcome: Outcome, limits: Limits) -> str:
     if outcome.peak_processes:
         used += [
             f"{outcome.peak_memory_bytes / 2**20:.0f} MiB",
-            f"{outcome.peak_processes} processes and threads",
+            f"{outcome.peak_processes} processes and threads" if outcome.peak_processes > 1 else "1 process",
         ]
     return (
         f"the run ended at its limit, {name} = {getattr(limits, name):,.14g}{unit}. It used {', '.join(used)}"

@@ -46,11 +46,11 @@ _MAX_HOSTS = 20
 
 _TEMPLATE = """\
 # What commands may do in this project's sandbox. After a change, run `deedbox trust`.
-# The project is writable, keys and logins are hidden, and no host is reachable unless it is listed.
+# The project is writable, home is private, .env files are masked, and only listed hosts are reachable.
 version = 1
 {extends}
 [files]
-# hide = [".env"]                # no command may read these
+# hide = ["secrets.json"]        # no command may read these
 # read_only = ["migrations"]
 # write = ["../shared-build"]
 
