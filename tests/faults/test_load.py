@@ -1,6 +1,7 @@
 """The daemon at its stated limits."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
@@ -27,8 +28,11 @@ def test_past_the_limit_of_sessions_a_new_one_is_refused_and_the_others_go_on(bo
 
 
 def test_past_the_limit_of_runs_a_new_one_is_refused_until_there_is_room(box, client):
-    for number in range(MAX_RUNS):
-        assert client.run("sleep 1000 &>/dev/null &", session=str(number % 4), cwd=box.project).status == 0
+    def start(number):
+        return client.run("sleep 1000 &>/dev/null &", session=str(number % 4), cwd=box.project).status
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(start, range(MAX_RUNS))) == {0}
     with pytest.raises(DeedboxError, match=f"{MAX_RUNS} runs"):
         client.run("true", session="0", cwd=box.project)
     client.end_session("1")

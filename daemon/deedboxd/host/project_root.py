@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 
 from deedboxd.errors import Refusal
-from deedboxd.host.disk import is_readable, mode, peek, upwards
+from deedboxd.host.disk import check_out_of_reach, mode, peek, upwards
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.patterns import within
 
@@ -61,10 +61,14 @@ def profile_below(folder: str, depth: int = NESTED_DEPTH) -> str | None:
     """The path, from the folder, of a nested project's profile in it. Installed packages are passed over."""
     if mode(f"{folder}/{PROFILE_NAME}"):
         return "/" + PROFILE_NAME
-    if depth == 0 or not is_readable(folder):
+    if depth == 0:
         return None
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except OSError as error:
+        check_out_of_reach(folder, error)
+        return None
     for name in names:
         found = name not in _NEVER_PROJECTS and profile_below(f"{folder}/{name}", depth - 1)
         if found:

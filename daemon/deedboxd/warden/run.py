@@ -37,7 +37,7 @@ from deedboxd.warden.undo.journal import RunJournal
 from deedboxd.warden.walls import overlay
 from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Lineage
+from deedboxd.warden.walls.calls.lineage import Lineage, forget_threads
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.calls.masks import Masks
@@ -150,6 +150,7 @@ class Supervisor(threading.Thread):
         shared.authors.run_ended(launch.run, time.time())
         shared.link.send(Released(launch.run, self._keeper.limit))
         self._done(launch.run)
+        forget_threads()
         if self._sandbox:
             self._sandbox.close()
 

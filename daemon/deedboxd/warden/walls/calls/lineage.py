@@ -55,6 +55,11 @@ class _Thread:
 _threads: dict[int, _Thread] = {}
 
 
+def forget_threads() -> None:
+    """Closes their folders. Call it when a run ends: the other runs' threads are looked up again."""
+    _threads.clear()
+
+
 class Lineage:
     """Only execs are seen, so a process is a copy of its parent until it makes one."""
 
