@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from deedboxd.host import kernel
 
 _TCP_LISTEN, _UNIX_LISTEN = "0A", "00010000"
+_PF_EXITING = 0x4
 _SIGINT_BIT = 1 << (signal.SIGINT - 1)
 
 
@@ -79,19 +80,21 @@ def signal_all(proc: int, namespace: int, number: int) -> int:
 
 
 def snapshot(pid: int, folder: int) -> Snapshot | None:
-    """None if the process has gone."""
+    """None if the process has gone, or is going."""
     try:
         status = status_of("status", folder)
         argv = _read("cmdline", folder).rstrip(b"\0").split(b"\0")
-        is_awake = any(_is_awake(thread, folder) for thread in _names("task", folder))
+        states = {_state(thread, folder) for thread in _names("task", folder)} - {None}
     except OSError:
+        return None
+    if not states:
         return None
     files = list(_open_files(folder))
     return Snapshot(
         pid=pid,
         parent=int(status["PPid"]),
         argv=tuple(argv) if any(argv) else (os.fsencode(status["Name"]),),
-        is_awake=is_awake,
+        is_awake=not states.isdisjoint((b"R", b"D")),
         switches=int(status["voluntary_ctxt_switches"]) + int(status["nonvoluntary_ctxt_switches"]),
         ignores_interrupt=ignores_interrupt(status),
         reads=frozenset(name for name, mode in files if mode & stat.S_IRUSR),
@@ -131,11 +134,13 @@ def listeners(proc: int, pid: int) -> dict[str, int]:
     return found
 
 
-def _is_awake(thread: str, folder: int) -> bool:
+def _state(thread: str, folder: int) -> bytes | None:
+    """The letter of a thread's state. None once it has begun to exit."""
     try:
-        return _read(f"task/{thread}/stat", folder).rpartition(b") ")[2][:1] in (b"R", b"D")
+        fields = _read(f"task/{thread}/stat", folder).rpartition(b") ")[2].split()
     except OSError:
-        return False
+        return None
+    return None if int(fields[6]) & _PF_EXITING else fields[0]
 
 
 def _open_files(folder: int) -> Iterator[tuple[str, int]]:
