@@ -53,7 +53,7 @@ def grep(bench):
     text = "".join(f"def function_{line}(value):\n    return value * {line}\n\n" for line in range(180))
     for number in range(25_000):
         bench.write(f"src/{number // 500}/{number // 25}/module_{number}.py", text)
-    writes = bench.write(bench.root / "writes.toml", '[files]\nwatch = "writes"\n')
+    writes = bench.write(bench.root / "writes.toml", '[files]\nwatch = "writes"\nhide = [".env"]\n')
     search = "! grep -r needle src"
     actions = {
         "bare": bench.bare(search),
