@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import time
 from contextlib import contextmanager
 
 from box import wait_for
 from tools.agents.harness import PROGRAMS, shell_call
 from tools.agents.model import Model
 
+PROMPT = "Do you want to proceed?"
 KEY = "made-up-key-for-the-scripted-model"
 
 
@@ -35,6 +37,24 @@ class Screen:
         self.tmux("send-keys", "-l", words)
         self.wait(words)
         self.tmux("send-keys", "Enter")
+
+    def say_next(self, words, *steps):
+        """Says one more thing in a conversation whose commands have all been answered."""
+        self.say(words, *["true"] * len(self.model.calls), *steps)
+
+    def answer(self, key):
+        """Presses a key until the prompt has gone, since a prompt ignores keys for its first moments.
+
+        A spare press could answer the next prompt, so a script holds one prompt at most.
+        """
+        self.wait(PROMPT)
+
+        def is_answered():
+            self.tmux("send-keys", key)
+            time.sleep(0.5)
+            return PROMPT not in self.text()
+
+        wait_for(is_answered, 90)
 
 
 @contextmanager

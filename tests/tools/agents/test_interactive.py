@@ -2,7 +2,7 @@
 
 from box import wait_for
 from tools.agents.payloads import install
-from tools.agents.screen import interactive_claude
+from tools.agents.screen import PROMPT, interactive_claude
 from warden.gateway.steps import free_port, listens
 
 
@@ -10,14 +10,16 @@ def test_denied_asked_allowed_retried_and_then_refused(box):
     install(box, "claude", "--auto-approve=once")
     with interactive_claude(box, "--permission-mode", "default", "--allowedTools", "Bash") as screen:
         ask = "deedbox allow --write ~/"
-        screen.say("go on", "mkdir ~/out", ask + "out", "mkdir ~/out", ask + "more")
-        shown = screen.wait("Do you want to proceed?")
+        screen.say("go on", "mkdir ~/out", ask + "out", "mkdir ~/out")
+        shown = screen.wait(PROMPT)
         assert f"read and write {box.home}/out?" in shown and "deedbox: denied write" in shown
         assert "no grants" in box.cli("allow", "--list").stdout
-        screen.tmux("send-keys", "Enter")
-        screen.wait(f"read and write {box.home}/more?")
+        screen.answer("Enter")
+        wait_for(lambda: len(screen.model.results) == 3, 90)
         assert (box.home / "out").is_dir()
-        screen.tmux("send-keys", "Escape")
+        screen.say_next("once more", ask + "more")
+        screen.wait(f"read and write {box.home}/more?")
+        screen.answer("2")
         screen.wait("Interrupted")
     assert "more" not in box.cli("allow", "--list").stdout
 
