@@ -14,6 +14,7 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.context import Context
 from deedboxd.policy.endpoints import parse_endpoint, parse_host
 from deedboxd.policy.graphql import operations
+from deedboxd.policy.likely_port import likely_port
 from deedboxd.policy.merge import merge
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Setting
@@ -22,7 +23,7 @@ from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.events import deny
 from deedboxd.tools.agents.known import sender
 from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
-from deedboxd.warden.walls.gateway.resolver import Resolver, likely_port
+from deedboxd.warden.walls.gateway.resolver import Resolver
 from fuzz.files import json_document
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
 from tools.agents import payloads

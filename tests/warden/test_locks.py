@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from box import wait_for
-from deedboxd.warden.walls.files.locks import owner_named_by
+from deedboxd.warden.tripwires.locks import owner_named_by
 
 TAKEOVERS = ["rm -f {0}", "echo 2 >{0}", "echo 2 >new; mv new {0}", "mv {0} old", "truncate -s 0 {0}"]
 

@@ -4,6 +4,7 @@ Processes come and go while they are read, and one that has gone is left out. Ea
 open folder of /proc, so a number that is reused never leads to another process.
 """
 
+import errno
 import os
 import signal
 import stat
@@ -104,6 +105,19 @@ def snapshot(pid: int, folder: int) -> Snapshot | None:
 
 def ignores_interrupt(status: dict[str, str]) -> bool:
     return bool(int(status["SigIgn"], 16) & _SIGINT_BIT)
+
+
+def status_numbers(pid: int, key: str, base: int = 10) -> list[int]:
+    """The numbers on one line of /proc/PID/status."""
+    file = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+    try:
+        text = os.read(file, 1 << 16)
+    finally:
+        os.close(file)
+    line = text.partition(b"\n%b:" % key.encode())[2].partition(b"\n")[0]
+    if not line:
+        raise OSError(errno.ESRCH, "the process has ended")
+    return [int(word, base) for word in line.split()]
 
 
 def status_of(path: str, folder: int | None = None) -> dict[str, str]:

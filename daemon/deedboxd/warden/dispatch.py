@@ -19,13 +19,13 @@ from deedboxd.host import procfs
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.tripwires.execs import Execs
+from deedboxd.warden.tripwires.locks import Locks
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.tripwires.reads import Reads
-from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
-from deedboxd.warden.walls.calls.recorder import Acting
 from deedboxd.warden.walls.calls.seccomp import ON_DRAFTS, REFUSED
 from deedboxd.warden.walls.connects import Connects
 from deedboxd.warden.walls.files import requests
@@ -45,7 +45,7 @@ class Dispatcher:
         self, context: CallContext, journal: Journal, ordinary: OrdinaryWork, execs: Execs, connects: Connects
     ) -> None:
         self._context, self.execs = context, execs
-        self.files = FileWall(context, journal, ordinary)
+        self.files = FileWall(context, journal, ordinary, Locks(context))
         self.reads = Reads(context, self.files, ordinary)
         self._handlers: dict[str, Callable[[Call], None]] = {
             **dict.fromkeys(requests.CALLS, self.files.handle),
@@ -92,5 +92,5 @@ class Dispatcher:
                 for number in os.listdir(f"/proc/{pid}/fd"):
                     with suppress(OSError):
                         if os.readlink(f"/proc/{pid}/fd/{number}") == wanted:
-                            return Acting(context.recorder, context.lineage.of(pid))
+                            return Actor(context.recorder, context.lineage.of(pid))
         return None

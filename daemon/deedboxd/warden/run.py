@@ -29,20 +29,19 @@ from deedboxd.protocol import Answer, Cancel, Exited, Launch, Link, Released, St
 from deedboxd.warden.dispatch import Dispatcher
 from deedboxd.warden.meter import Meter
 from deedboxd.warden.prestart import Prestart
+from deedboxd.warden.record.lineage import Lineage, forget_threads
+from deedboxd.warden.record.recorder import Actor, Recorder
 from deedboxd.warden.timekeeper import TICK_SECONDS, Timekeeper
 from deedboxd.warden.trailing import Trailing, describe
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.undo.journal import RunJournal
 from deedboxd.warden.walls import overlay
-from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Lineage, forget_threads
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.calls.masks import Masks
 from deedboxd.warden.walls.calls.memory import Memory
-from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
 from deedboxd.warden.walls.connects import Connects
 from deedboxd.warden.walls.gateway.gateway import Gateway

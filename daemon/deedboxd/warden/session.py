@@ -18,9 +18,9 @@ from deedboxd.policy.authors import Authors
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Answer, Cancel, Launch, Link, Ready, Signal
 from deedboxd.warden.prestart import Prestart
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.run import Shared, Supervisor
 from deedboxd.warden.walls.calls import blocking
-from deedboxd.warden.walls.calls.actor import Actor
 from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 
 # The latest are kept, since they are the likeliest cause.
 MAX_REMEMBERED = 256

@@ -22,9 +22,9 @@ from deedboxd.policy import git_commands
 from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.roles import LOADER
+from deedboxd.warden.record.lineage import MAX_CHAIN
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import MAX_CHAIN
 from deedboxd.warden.walls.calls.listener import Call
 
 _MAX_LAYERS = 6

@@ -13,8 +13,8 @@ from deedboxd.policy import dotenv, git_masking
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 
 # With these, git prints the work tree's file and stores nothing.
 _PRINTING = {"grep", "blame", "annotate", "--no-index"}

@@ -24,8 +24,8 @@ from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Program, family
 from deedboxd.policy.roles import Role, role_of
 from deedboxd.policy.tools import SHELLS
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.files.change import Change
 
 

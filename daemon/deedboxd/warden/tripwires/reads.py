@@ -17,11 +17,11 @@ from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.tripwires.absences import Absences
 from deedboxd.warden.tripwires.masked_reads import MaskedReads
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
 

@@ -25,8 +25,8 @@ from deedboxd.policy.masking import Masker
 from deedboxd.policy.undo.lines import Actor, Kind
 from deedboxd.policy.undo.names import is_build_output
 from deedboxd.protocol import Journalled, Link
-from deedboxd.warden.walls.calls.lineage import Process
-from deedboxd.warden.walls.calls.recorder import BRIEF_ARGV, Recorder
+from deedboxd.warden.record.lineage import Process
+from deedboxd.warden.record.recorder import BRIEF_ARGV, Recorder
 from deedboxd.warden.walls.files.change import Change
 
 _DEED_KINDS: dict[str, DeedKind] = {"delete": "delete", "rename": "rename", "exchange": "rename"}

@@ -12,13 +12,14 @@ import ctypes
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import libc
 
 POSIX_SPAWN_SETSIGDEF, POSIX_SPAWN_SETSIGMASK = 0x4, 0x8
 _OPTIONS_FD, _INFO_FD = 3, 4
-_LEADER = (sys.executable, "-IS", os.path.join(os.path.dirname(__file__), "terminal_leader.py"))
+_LEADER = (sys.executable, "-IS", str(Path(__file__).parent.with_name("terminal_leader.py")))
 # Some interpreters do not start without it.
 _LEADER_ENV = [b"%b=%b" % pair for pair in os.environb.items() if pair[0] == b"LD_LIBRARY_PATH"]
 

@@ -20,12 +20,12 @@ from deedboxd.host.kernel import AT_FDCWD, checked, libc
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls import unix_sockets
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.lookup import descriptor_of
-from deedboxd.warden.walls.calls.recorder import Acting
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 
@@ -57,7 +57,7 @@ class Connects:
 
     def _judge(self, call: Call, attempt: "_Attempt") -> None:
         context, address, connection = self._context, attempt.address, attempt.connection
-        actor = Acting(context.recorder, context.lineage.of(call.pid), call.id)
+        actor = Actor(context.recorder, context.lineage.of(call.pid), call.id)
         # If the caller has gone, its number may be another process's, and so may all that was read.
         if not context.listener.is_waiting(call.id):
             raise OSError(errno.ESRCH, "the caller has gone")
@@ -73,7 +73,7 @@ class Connects:
                 actor.record("connect", "@" + os.fsdecode(address[3:].rstrip(b"\0")), ALLOW)
             attempt(0)
 
-    def _to_path(self, call: Call, actor: Acting, name: str, attempt: "_Attempt") -> None:
+    def _to_path(self, call: Call, actor: Actor, name: str, attempt: "_Attempt") -> None:
         """Opens the socket's file once, judges that, and connects through the descriptor."""
         context = self._context
         path = context.view.resolve(call.pid, context.view.absolute(call.pid, AT_FDCWD, name))

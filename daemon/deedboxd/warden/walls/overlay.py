@@ -4,7 +4,6 @@ Every mount of the host becomes read-only, so neither a run nor the warden actin
 file. What runs may write is then covered by an overlay, or by a copy, that lives in the warden's memory.
 """
 
-import errno
 import os
 import posixpath
 import secrets
@@ -12,15 +11,15 @@ import shutil
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
 from deedboxd.policy.patterns import within
 from deedboxd.protocol import Difference, Throwaway
+from deedboxd.warden.layers.differences import Layer, changes_in
 from deedboxd.warden.walls.namespaces import bind
-from deedboxd.warden.walls.overlay_changes import Layer, changes_in
 
 MAX_COPY_BYTES = 2 << 30
 MAX_COPY_FILES = 200_000
@@ -146,39 +145,3 @@ def _copy(path: str, original: str, copy: str, scratch: str) -> None:
         if stat.S_ISDIR(mode):
             with suppress(OSError):
                 shutil.copystat(original + name, copy + name)
-
-
-def make_renamable(root: int, path: str) -> None:
-    """An overlay cannot rename a folder of its lower layer, so this rebuilds the folder in the upper one."""
-    folder, name = posixpath.split(path)
-    spare = f".deedbox-{secrets.token_hex(4)}"
-    with suppress(OSError), ExitStack() as stack:
-        stack.callback(os.close, parent := kernel.open_real(folder, root=root))
-        if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-            _move(parent, name, parent, spare)
-            os.rename(spare, name, src_dir_fd=parent, dst_dir_fd=parent)
-
-
-def _move(source: int, name: str, target: int, new_name: str) -> None:
-    """Moves all of it, or puts back what it had moved."""
-    try:
-        os.rename(name, new_name, src_dir_fd=source, dst_dir_fd=target)
-        return
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-    with ExitStack() as stack:
-        stack.callback(os.close, old := os.open(name, flags, dir_fd=source))
-        os.mkdir(new_name, dir_fd=target)
-        stack.callback(os.close, new := os.open(new_name, flags, dir_fd=target))
-        try:
-            for each in os.listdir(old):
-                _move(old, each, new, each)
-            os.chmod(new, stat.S_IMODE(os.stat(old).st_mode))
-            os.rmdir(name, dir_fd=source)
-        except (OSError, RecursionError) as error:
-            for each in os.listdir(new):
-                os.rename(each, each, src_dir_fd=new, dst_dir_fd=old)
-            os.rmdir(new_name, dir_fd=target)
-            raise OSError(errno.EXDEV, "the folder cannot be rebuilt") from error

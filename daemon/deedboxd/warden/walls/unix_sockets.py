@@ -8,7 +8,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-from deedboxd.warden.walls.gateway.diag import TCP_LISTEN, dump, open_diag
+from deedboxd.host.sock_diag import TCP_LISTEN, dump, open_diag
 from deedboxd.warden.walls.namespaces import Namespaces
 
 UDIAG_SHOW_VFS, UNIX_DIAG_VFS = 0x2, 1

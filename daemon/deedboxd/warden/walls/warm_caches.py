@@ -2,16 +2,12 @@
 
 It trusts nothing in a layer, which runs fill, and so follows no symlink there. It guarantees that the host's
 folder is only ever the lowest layer of an overlay, and that no two sessions write to one layer.
-
-A session takes the project's main layer if it is free, and otherwise a side layer. It sees the others below
-its own. Whoever next takes the main layer moves the free side layers into it.
+`layers.cache_slots` says which layer is whose.
 """
 
-import fcntl
 import itertools
 import os
 import shutil
-import stat
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -19,10 +15,10 @@ from typing import NamedTuple
 
 from deedboxd.host import kernel
 from deedboxd.policy.mount_plan import Mount, layer_name
+from deedboxd.warden.layers.cache_slots import FOLDER, closing, fold, is_side, open_upper, take_slot
 from deedboxd.warden.walls.mounts import make_point
 
 _FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without `volatile`, each unmount would wait for the whole disk to be written out.
 _OPTIONS = "userxattr,index=off,volatile"
 
@@ -77,12 +73,12 @@ class WarmCaches:
         trees = {}
         for mount in warm:
             with suppress(OSError), ExitStack() as stack:
-                host = _closing(stack, kernel.open_real(mount.path, _FOLDER))
+                host = closing(stack, kernel.open_real(mount.path, FOLDER))
                 key = (f"{caches}/{mount.layer}", os.fstat(host).st_ino)
                 if key not in self._overlays:
                     self._overlays[key] = self._mount(mount, host, caches, throwaway)
                 trees[mount] = kernel.clone_tree(
-                    _closing(stack, os.open(self._overlays[key].point, _FOLDER)), 0
+                    closing(stack, os.open(self._overlays[key].point, FOLDER)), 0
                 )
         return trees
 
@@ -93,18 +89,18 @@ class WarmCaches:
         os.makedirs(slots, exist_ok=True)
         make_point(None, Mount("cache", main_path := f"{caches}/{mount.layer}"))
         with ExitStack() as stack:
-            main = _closing(stack, kernel.open_real(main_path, _FOLDER))
-            own, lock = _take_slot(point + "-slots" if throwaway else slots, first=int(throwaway))
+            main = closing(stack, kernel.open_real(main_path, FOLDER))
+            own, lock = take_slot(point + "-slots" if throwaway else slots, first=int(throwaway))
             try:
                 is_main = own == slots + "/0"
-                sides = [f"{slots}/{name}" for name in sorted(os.listdir(slots)) if _is_side(name)]
-                others = [side for side in sides if side != own and not (is_main and _fold(side, main))]
-                below = [_closing(stack, _open_upper(side)) for side in others]
+                sides = [f"{slots}/{name}" for name in sorted(os.listdir(slots)) if is_side(name)]
+                others = [side for side in sides if side != own and not (is_main and fold(side, main))]
+                below = [closing(stack, open_upper(side)) for side in others]
                 below += [host] if is_main else [main, host]
-                upper = main if is_main else _closing(stack, _open_upper(own))
+                upper = main if is_main else closing(stack, open_upper(own))
                 # A volatile overlay leaves a mark that forbids the next mount.
                 shutil.rmtree(own + "/work/incompat", ignore_errors=True)
-                work = _closing(stack, os.open(own, _FOLDER))
+                work = closing(stack, os.open(own, FOLDER))
                 _mount_overlay(point, below, upper, work)
             except OSError:
                 os.close(lock)
@@ -117,84 +113,3 @@ def _mount_overlay(point: str, below: list[int], upper: int, work: int) -> None:
     name = "/proc/self/fd/{}".format
     layers = f"lowerdir={':'.join(map(name, below))},upperdir={name(upper)},workdir={name(work)}"
     kernel.mount("overlay", point, _FLAGS, f"{_OPTIONS},{layers}")
-
-
-def _closing(stack: ExitStack, descriptor: int) -> int:
-    stack.callback(os.close, descriptor)
-    return descriptor
-
-
-def _is_side(name: str) -> bool:
-    return name.isdecimal() and name != "0"
-
-
-def _open_upper(slot: str) -> int:
-    os.makedirs(slot + "-upper", exist_ok=True)
-    return os.open(slot + "-upper", _FOLDER)
-
-
-def _lock(slot: str) -> int | None:
-    """None if a session has the slot."""
-    os.makedirs(slot, exist_ok=True)
-    lock = os.open(slot, _FOLDER)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        return None
-    return lock
-
-
-def _take_slot(slots: str, first: int) -> tuple[str, int]:
-    """The first free slot, and its lock. A slot is an overlay's work folder. The main layer has slot 0."""
-    number = first
-    while (lock := _lock(f"{slots}/{number}")) is None:
-        number += 1
-    return f"{slots}/{number}", lock
-
-
-def _fold(side: str, main: int) -> bool:
-    """Moves a side layer's files into the main one. False if it is in use, or if some are left."""
-    lock = _lock(side)
-    if lock is None:
-        return False
-    with suppress(OSError, RecursionError), ExitStack() as stack:
-        stack.callback(os.close, lock)
-        _merge(_closing(stack, _open_upper(side)), main)
-        return True
-    return False
-
-
-def _merge(source: int, target: int) -> None:
-    """Where both have a name, the later change wins."""
-    for name in os.listdir(source):
-        new = os.lstat(name, dir_fd=source)
-        try:
-            old = os.lstat(name, dir_fd=target)
-        except FileNotFoundError:
-            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
-            continue
-        if stat.S_ISDIR(new.st_mode) and stat.S_ISDIR(old.st_mode) and _merge_folders(name, source, target):
-            os.rmdir(name, dir_fd=source)
-        elif new.st_ctime_ns < old.st_ctime_ns:
-            _remove(name, source, new)
-        else:
-            _remove(name, target, old)
-            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
-
-
-def _merge_folders(name: str, source: int, target: int) -> bool:
-    """False for a folder that was removed and made anew, which takes the place of the other."""
-    with ExitStack() as stack:
-        new, old = (_closing(stack, os.open(name, _FOLDER, dir_fd=each)) for each in (source, target))
-        if "user.overlay.opaque" in os.listxattr(new) and "user.overlay.opaque" not in os.listxattr(old):
-            return False
-        _merge(new, old)
-    return True
-
-
-def _remove(name: str, folder: int, status: os.stat_result) -> None:
-    if stat.S_ISDIR(status.st_mode):
-        shutil.rmtree(name, dir_fd=folder)
-    else:
-        os.unlink(name, dir_fd=folder)

@@ -9,12 +9,12 @@ from deedboxd.policy.deeds import Kind
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
-from deedboxd.warden.walls.calls.lineage import Lineage, Process
+from deedboxd.warden.record.lineage import Lineage, Process
+from deedboxd.warden.record.recorder import Recorder
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.made import Made
 from deedboxd.warden.walls.calls.masks import Masks
 from deedboxd.warden.walls.calls.memory import Memory
-from deedboxd.warden.walls.calls.recorder import Recorder
 from deedboxd.warden.walls.calls.view import View
 
 

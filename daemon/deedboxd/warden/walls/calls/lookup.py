@@ -19,6 +19,7 @@ from typing import NamedTuple, Self
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD
+from deedboxd.host.procfs import status_numbers
 
 MAX_LINKS = 40
 PTS_MAJOR = 136
@@ -51,19 +52,6 @@ class Place(NamedTuple):
     def spelt(self) -> str:
         """The name as the kernel must be given it, to fail as it would have for the caller."""
         return self.name + "/" if self.slashed else self.name
-
-
-def status_numbers(pid: int, key: str, base: int = 10) -> list[int]:
-    """The numbers on one line of /proc/PID/status."""
-    file = os.open(f"/proc/{pid}/status", os.O_RDONLY)
-    try:
-        text = os.read(file, 1 << 16)
-    finally:
-        os.close(file)
-    line = text.partition(b"\n%b:" % key.encode())[2].partition(b"\n")[0]
-    if not line:
-        raise OSError(errno.ESRCH, "the process has ended")
-    return [int(word, base) for word in line.split()]
 
 
 def descriptor_of(pid: int, number: int) -> int:

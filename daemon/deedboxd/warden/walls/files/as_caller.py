@@ -19,10 +19,11 @@ from functools import cache
 from typing import TypeVar
 
 from deedboxd.host import kernel
+from deedboxd.host.procfs import status_numbers
 from deedboxd.host.syscalls import NUMBER
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.listener import Call, Listener
-from deedboxd.warden.walls.calls.lookup import PTS_MAJOR, Lookup, Place, status_numbers
+from deedboxd.warden.walls.calls.lookup import PTS_MAJOR, Lookup, Place
 
 T = TypeVar("T")
 

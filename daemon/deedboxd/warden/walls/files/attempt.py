@@ -22,18 +22,18 @@ from deedboxd.policy.deeds import Kind
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
+from deedboxd.warden.layers.renames import make_renamable
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Lookup, Place, descriptor_of
 from deedboxd.warden.walls.files import as_caller, moves
 from deedboxd.warden.walls.files.as_caller import creating, unprivileged
-from deedboxd.warden.walls.files.change import Change, ChangeKind, Journal
+from deedboxd.warden.walls.files.change import Change, ChangeKind, Journal, LockWatch, ToolWork
 from deedboxd.warden.walls.files.drafts import Deliver, Drafts
 from deedboxd.warden.walls.files.host_files import journaled
 from deedboxd.warden.walls.files.interruptions import Again, Denied, FinishOutsideLock
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
-from deedboxd.warden.walls.files.locks import Locks
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import (
     RENAME_EXCHANGE,
@@ -48,8 +48,6 @@ from deedboxd.warden.walls.files.requests import (
     Rename,
     Request,
 )
-from deedboxd.warden.walls.files.tool_work import ToolWork
-from deedboxd.warden.walls.overlay import make_renamable
 
 T = TypeVar("T")
 
@@ -75,7 +73,7 @@ class Parts(NamedTuple):
     mounts: MountTable
     lazy: LazyMounts
     tools: ToolWork
-    locks: Locks
+    locks: LockWatch
 
 
 class Attempt:

@@ -1,10 +1,12 @@
 """One change to a file, as the warden is about to make it, and who must hear of it first."""
 
 import os
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
+from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import Judgement
-from deedboxd.warden.walls.calls.lineage import Process
+from deedboxd.warden.record.lineage import Process
 
 # create: a new name of any type. write: an existing file is opened for writing, truncated or replaced whole.
 # alter: its mode, owner, times or xattrs. exchange: a rename that swaps both names.
@@ -45,3 +47,26 @@ class Journal(Protocol):
 
     def failed(self, change: Change) -> None:
         """The kernel refused the change."""
+
+
+class ToolWork(Protocol):
+    """The tripwire that knows tools' ordinary work. The wall trusts it with the agents' rules alone."""
+
+    def files_for(self, process: Process) -> FilePolicy:
+        """The policy with every entry and guard, less the agents' rules on the process's ordinary work."""
+
+    def note(self, change: Change) -> None:
+        """Hears of each change once it is made."""
+
+
+class LockWatch(Protocol):
+    """The tripwire on lock files. It can only refuse more than the wall does."""
+
+    def refusal(self, change: Change) -> Judgement | None:
+        """Why the change must not be made, if it would take away a lock that is in use."""
+
+    def made(self, change: Change) -> None:
+        """Hears of each change once it is made."""
+
+    def settle(self, is_empty: Callable[[], bool]) -> None:
+        """Hears that the command has ended."""

@@ -31,8 +31,8 @@ from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.git_commands import subcommand_of
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.seccomp import DRAFT_DESCRIPTOR
 from deedboxd.warden.walls.files.host_files import HostFiles

@@ -31,8 +31,8 @@ from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.calls.lineage import Process
 from deedboxd.warden.walls.files.drafts import has_writer
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.mount_table import MountTable

@@ -11,7 +11,7 @@ from typing import TypeVar
 from deedboxd.host import kernel
 from deedboxd.host.contents import Content, status_at, write_content
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.warden.walls.calls.lineage import Process
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.files.change import Change, Journal
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Place
 from deedboxd.warden.walls.files.attempt import Attempt, Manner, Parts
-from deedboxd.warden.walls.files.change import Journal
+from deedboxd.warden.walls.files.change import Journal, LockWatch, ToolWork
 from deedboxd.warden.walls.files.checkout_routes import CheckoutRoutes
 from deedboxd.warden.walls.files.checkouts import Checkouts
 from deedboxd.warden.walls.files.drafts import Drafts
@@ -30,22 +30,20 @@ from deedboxd.warden.walls.files.git_routes import GitRoutes
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.interruptions import Again, Denied, FinishOutsideLock
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
-from deedboxd.warden.walls.files.locks import Locks
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import Link, Rename, Request, read_request
-from deedboxd.warden.walls.files.tool_work import ToolWork
 
 MAX_WAITING_CALLS = 256
 _PAUSE_SECONDS = 0.005
 
 
 class FileWall:
-    def __init__(self, context: CallContext, journal: Journal, tools: ToolWork) -> None:
+    def __init__(self, context: CallContext, journal: Journal, tools: ToolWork, locks: LockWatch) -> None:
         self._context, self._listener = context, context.listener
         os.makedirs(context.launch.state, exist_ok=True)
         mounts, host = MountTable(context.launch, context.view), HostFiles(journal)
         lazy = LazyMounts(context.launch.plan.late, mounts, context.view)
-        self._parts = Parts(context, journal, mounts, lazy, tools, Locks(context))
+        self._parts = Parts(context, journal, mounts, lazy, tools, locks)
         self._held = Held(context.launch.state, context.policy.files.project.root)
         self.drafts = Drafts(context.listener)
         self.git = GitFiles(context, mounts, host, self._held)

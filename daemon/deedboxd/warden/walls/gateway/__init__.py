@@ -1,8 +1,8 @@
 """A session's network: a namespace with no way out, and the gateway that carries what is allowed.
 
 Read it in this order: `namespace`, `gateway` (where a connect is decided), `flow`, `connections`, `routes`,
-`dial`, `relay` and `host_check`; then DNS in `etc_files`, `queries` and `resolver`; then inspected hosts in
-`inspector`, `http_peer` and `credentials`; and last `ports`, `servers` and `diag`.
+`dial` and `host_check`; then DNS in `resolver`; then inspected hosts in `inspector`, `http_peer` and
+`credentials`. What only carries bytes, or makes a server reachable, is in `warden.network`.
 
 Trusts: the kernel's network namespaces, the run's `NetworkPolicy`, and the host's resolver and proxy. It
 trusts no byte from a run or from a server.

@@ -24,14 +24,16 @@ from msgspec.structs import replace
 from deedboxd.policy.endpoints import is_loopback
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, refusal
-from deedboxd.warden.walls.calls.actor import Actor
+from deedboxd.warden.network.loopback import Inside
+from deedboxd.warden.network.ports import Ports, accept_on
+from deedboxd.warden.network.queries import Queries
+from deedboxd.warden.network.relay import both, pass_on_end, pump, reset
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
 from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
 from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
-from deedboxd.warden.walls.gateway.namespace import ROUTED, Inside, mark
-from deedboxd.warden.walls.gateway.ports import Ports, accept_on
-from deedboxd.warden.walls.gateway.queries import Queries
-from deedboxd.warden.walls.gateway.relay import both, pump, reset
+from deedboxd.warden.walls.gateway.namespace import ROUTED, mark
+from deedboxd.warden.walls.gateway.resolver import Resolver
 
 MAX_CONNECTIONS = 8192
 _TICKET_SECONDS = 30
@@ -47,15 +49,15 @@ class Connections:
         runs: Mapping[str, RunNetwork],
         find_actor: Callable[[int], Actor | None],
     ) -> None:
-        self._inside = inside
+        self._inside, self._runs = inside, runs
         self._is_routed = False
         self._tickets: dict[int, asyncio.Future[socket.socket]] = {}
         self._flows: dict[Flow, asyncio.Task[Any]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(32, "lookup"))
-        self._queries = Queries(self._loop, inside, queries, runs, find_actor)
-        self.resolver = self._queries.resolver
+        self.resolver = Resolver()
+        self._queries = Queries(self._loop, inside, queries, self._answer_query, find_actor)
         self.ports = Ports(self._loop, inside, self._spawn)
 
     def serve(self) -> None:
@@ -121,9 +123,15 @@ class Connections:
                 accept_on(self._loop, listener, self._take_ticket)
         return None
 
+    def _answer_query(self, packet: bytes, actor: Actor | None) -> bytes | None:
+        """An unknown sender gets the latest run's answer, which opens nothing: its connect() is judged."""
+        runs = dict(self._runs)
+        run = runs.get(actor.run) if actor else next(reversed(runs.values()), None)
+        return self.resolver.answer(packet, run.policy if run else None, actor)
+
     async def _serve_lookups(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
         if sock.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) != socket.SOCK_STREAM:
-            self._queries.expect(actor, sock)
+            self._queries.expect(actor, mark(sock))
             proceed(0)
         elif self._route():
             proceed(errno.ECONNREFUSED)
@@ -228,10 +236,8 @@ async def _exchange(flow: Flow, client: socket.socket, upstream: Upstream) -> No
         flow.received += size
 
     async def upload() -> None:
-        host_check = (
-            None if is_loopback(flow.host) else HostCheck(flow.may_ask_for, allow_h2c=flow.port != 80)
-        )
-        await pump(client, upstream.sock, count_sent, host_check)
+        if is_loopback(flow.host) or await _pass_checked(flow, client, upstream.sock):
+            await pump(client, upstream.sock, count_sent)
         flow.drained = True
 
     # A neighbour's server is a run's, which must never be sent a real credential.
@@ -242,6 +248,22 @@ async def _exchange(flow: Flow, client: socket.socket, upstream: Upstream) -> No
         await Inspector(flow, client, upstream).serve()
     else:
         await both(upload(), pump(upstream.sock, client, count_received))
+
+
+async def _pass_checked(flow: Flow, client: socket.socket, server: socket.socket) -> bool:
+    """Passes on only what a `HostCheck` gives back, until that is done. False if the stream ended first."""
+    loop = asyncio.get_running_loop()
+    host_check = HostCheck(flow.may_ask_for, allow_h2c=flow.port != 80)
+    while not host_check.done:
+        await asyncio.sleep(0)  # other connections get a turn
+        data = await loop.sock_recv(client, 1 << 16)
+        passed = host_check.feed(data)
+        flow.sent += len(passed)
+        await loop.sock_sendall(server, passed)
+        if not data:
+            pass_on_end(server)
+            return False
+    return True
 
 
 def _is_draining(flow: Flow) -> bool:

@@ -11,7 +11,7 @@ import base64
 import errno
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
@@ -19,8 +19,8 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.endpoints import WEB_PORTS, Address, is_loopback, is_public, parse_endpoint, parse_host
 from deedboxd.policy.network import refusal
+from deedboxd.warden.network.relay import connect, connect_loopback
 from deedboxd.warden.walls.gateway.flow import Flow
-from deedboxd.warden.walls.gateway.relay import tuned
 
 DIAL_SECONDS = 60
 _NEXT_ADDRESS_SECONDS = 0.25
@@ -62,17 +62,6 @@ async def dial(flow: Flow) -> Upstream:
         return Upstream(sock, is_private=not any(map(is_public, addresses)))
 
 
-async def connect_loopback(port: int, make: Callable[[int], socket.socket]) -> socket.socket:
-    """`localhost` is either address, and a server often listens on just one."""
-    try:
-        return await _connect(make(socket.AF_INET), "127.0.0.1", port)
-    except ConnectionRefusedError as refused:
-        try:
-            return await _connect(make(socket.AF_INET6), "::1", port)
-        except OSError:
-            raise refused from None
-
-
 def _permitted(flow: Flow, addresses: Sequence[Address]) -> Sequence[Address]:
     """Those of a name's addresses that may be dialled. A literal address was judged at connect()."""
     if not isinstance(flow.host, str):
@@ -96,21 +85,12 @@ async def _resolve(host: str | Address) -> list[Address]:
     return [address for address in parsed if isinstance(address, Address)]
 
 
-async def _connect(sock: socket.socket, address: str, port: int) -> socket.socket:
-    try:
-        await asyncio.get_running_loop().sock_connect(tuned(sock), (address, port))
-    except BaseException:
-        sock.close()
-        raise
-    return sock
-
-
 async def _race(addresses: Sequence[Address], port: int) -> socket.socket:
     """Starts on the next address whenever one is slow, so that broken IPv6 costs little."""
 
     async def attempt(address: Address) -> socket.socket:
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-        return await _connect(socket.socket(family), str(address), port)
+        return await connect(socket.socket(family), str(address), port)
 
     waiting, running = list(addresses), set[asyncio.Task[socket.socket]]()
     failure: BaseException = OSError(errno.EHOSTUNREACH, "it has no address")

@@ -15,7 +15,7 @@ from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
-from deedboxd.warden.walls.calls.actor import Actor
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway.credentials import Token
 
 

@@ -5,8 +5,8 @@ more, or the first DNS query, starts `Connections`, so a session that stays off 
 
 Trusts: that the address is the warden's own copy, and that the actor names the caller's true run.
 Guarantees: UDP never leaves, and a run that is unknown has no network. A connect to loopback stays in the
-session unless the profile opens that port of the host, or a neighbour serves it (see `servers`). Every
-other one is judged by `Connections.connect`.
+session unless the profile opens that port of the host, or a neighbour serves it (`network.servers`).
+Every other one is judged by `Connections.connect`.
 """
 
 import errno
@@ -23,17 +23,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from deedboxd.host.sock_diag import is_listening
 from deedboxd.policy.endpoints import Address, host_port, is_loopback, parse_host
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
-from deedboxd.warden.walls.calls.actor import Actor
+from deedboxd.warden.network.etc_files import lookup_files
+from deedboxd.warden.network.loopback import OWN_ADDRESS, RESOLVER, Inside
+from deedboxd.warden.network.servers import Servers
+from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway import credentials
-from deedboxd.warden.walls.gateway.diag import is_listening
-from deedboxd.warden.walls.gateway.etc_files import lookup_files
 from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
-from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, RESOLVER, Inside, bring_up
-from deedboxd.warden.walls.gateway.servers import Servers
+from deedboxd.warden.walls.gateway.namespace import bring_up
 
 if TYPE_CHECKING:
     from deedboxd.warden.walls.gateway.connections import Connections

@@ -11,8 +11,8 @@ import ssl
 
 import h11
 
+from deedboxd.warden.network.relay import ready
 from deedboxd.warden.walls.gateway.host_check import HttpParser
-from deedboxd.warden.walls.gateway.relay import ready
 
 _READ_BYTES = 1 << 18
 _RECORD_BYTES = 1 << 14

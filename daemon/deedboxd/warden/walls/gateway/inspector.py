@@ -22,12 +22,12 @@ from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import refusal
 from deedboxd.policy.requests import read_request
+from deedboxd.warden.network.relay import ready
 from deedboxd.warden.walls.gateway.credentials import Scrubber, as_token, swap_in, with_login
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
 from deedboxd.warden.walls.gateway.flow import Flow
 from deedboxd.warden.walls.gateway.host_check import TLS_HANDSHAKE, Forbidden, Malformed, hosts_of
 from deedboxd.warden.walls.gateway.http_peer import HttpPeer
-from deedboxd.warden.walls.gateway.relay import ready
 
 MAX_GRAPHQL_BYTES = 256 << 10
 _DISCARD_SECONDS = 2

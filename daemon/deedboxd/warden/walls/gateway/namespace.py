@@ -1,26 +1,16 @@
 """Sets up the session's network namespace, which has no device but loopback, and marks its sockets.
 
-Trusts: that `Inside` runs work in that namespace, with the capabilities that runs lack.
+Trusts: that it is called in that namespace, with the capabilities that runs lack.
 Guarantees: it adds no device and no route that leads out. No mark is 0, and none repeats within a billion.
 """
 
-import errno
 import fcntl
 import itertools
-import os
 import socket
 import struct
-from collections.abc import Callable
-from ipaddress import IPv4Address, IPv4Network
-from typing import Protocol, TypeVar
 
-T = TypeVar("T")
+from deedboxd.warden.network.loopback import OWN_ADDRESS, RESOLVER
 
-# The resolver gives each allowed name an address from this range, which is reserved for benchmarks.
-NAME_ADDRESSES = IPv4Network("198.18.0.0/15")
-# Without an address besides 127.0.0.1, getaddrinfo(AI_ADDRCONFIG) concludes that there is no network.
-OWN_ADDRESS = IPv4Address("198.18.0.1")
-RESOLVER = ("127.0.0.1", 53)
 # Marks with this bit are routed to the listener. Others only say who sent a DNS query.
 ROUTED = 1 << 30
 
@@ -30,13 +20,6 @@ SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFNETMASK, IFF_UP = 0x8914, 0x8916, 0x891C, 1
 _IFREQ = struct.Struct("16sH2x4s16x")
 
 _marks = itertools.count()
-# The inodes of the listeners that the gateway itself has opened in the session.
-own_listeners: set[int] = set()
-
-
-class Inside(Protocol):
-    def __call__(self, work: Callable[[], T], /) -> T:
-        """Runs the work on a thread in the session's network namespace. Its sockets then work on any."""
 
 
 def bring_up() -> socket.socket:
@@ -63,26 +46,3 @@ def mark(sock: socket.socket, routed: int = 0) -> int:
     number = routed | (next(_marks) % (ROUTED - 1) + 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, number)
     return number
-
-
-def listen_inside(port: int) -> list[socket.socket]:
-    """Call it inside. Listeners on the session's loopback, which are not taken for a run's server."""
-    listeners = listen_on_loopback(port)
-    own_listeners.update(os.fstat(listener.fileno()).st_ino for listener in listeners)
-    return listeners
-
-
-def listen_on_loopback(port: int) -> list[socket.socket]:
-    """Listeners on 127.0.0.1 and, where there is IPv6, on the same port of ::1."""
-    listeners = [socket.create_server(("127.0.0.1", port), backlog=4096)]
-    try:
-        address = ("::1", listeners[0].getsockname()[1])
-        listeners.append(socket.create_server(address, family=socket.AF_INET6, backlog=4096))
-    except OSError as error:
-        # `localhost` would lead some programs to whoever holds the other half.
-        if error.errno == errno.EADDRINUSE:
-            listeners[0].close()
-            raise
-    for listener in listeners:
-        listener.setblocking(False)
-    return listeners

@@ -10,7 +10,6 @@ itself, since the connect() is judged again.
 import re
 import socket
 import time
-from collections.abc import Sequence
 from ipaddress import IPv4Address
 
 import dns.exception
@@ -22,17 +21,14 @@ import dns.rrset
 
 from deedboxd.policy.endpoints import is_loopback, parse_host
 from deedboxd.policy.judgement import ALLOW
+from deedboxd.policy.likely_port import likely_port
 from deedboxd.policy.network import Host, NetworkPolicy, refusal
-from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.gateway.namespace import NAME_ADDRESSES, OWN_ADDRESS
+from deedboxd.warden.network.loopback import NAME_ADDRESSES, OWN_ADDRESS
+from deedboxd.warden.network.queries import MAX_QUERY_BYTES
+from deedboxd.warden.record.recorder import Actor
 
-MAX_QUERY_BYTES = 1232
 _LOOPBACK = {dns.rdatatype.A: "127.0.0.1", dns.rdatatype.AAAA: "::1"}
 _SAME_LOOKUP_SECONDS = 1
-_USUAL_PORTS = {
-    "ssh": 22, "scp": 22, "sftp": 22, "git": 9418, "psql": 5432, "pg_dump": 5432, "postgres": 5432,
-    "postgresql": 5432, "mysql": 3306, "redis": 6379, "redis-cli": 6379, "mongodb": 27017,
-}  # fmt: skip
 
 
 class Resolver:
@@ -116,18 +112,3 @@ class Resolver:
 
 def _host_of(service: str) -> str:
     return re.sub(r"^(?:_[^.]*\.)+", "", service)
-
-
-def likely_port(name: str, argv: Sequence[str]) -> int | None:
-    """A lookup has no port, but the grant needs one. The program's arguments usually tell."""
-    text, host = " ".join(argv)[:65536].lower(), re.escape(name)
-    program = argv[0].rpartition("/")[2] if argv else ""
-    patterns = [rf"{host}:(\d+)", rf"/dev/tcp/{host}/(\d+)", rf"{host}['\"]?,? ?(\d+)\b"]
-    if url := re.search(rf"\b([a-z]{{1,16}})://(?:[^/@ ]{{0,256}}@)?{host}(?![\w.:-])", text):
-        return _USUAL_PORTS.get(url[1])
-    if program in _USUAL_PORTS:
-        patterns.append(r"(?: -p ?|\bport[= ])(\d+)")
-    for pattern in patterns:
-        if (match := re.search(pattern, text)) and len(match[1]) <= 5 and 0 < int(match[1]) < 65536:
-            return int(match[1])
-    return None if program == "git" else _USUAL_PORTS.get(program)

@@ -16,7 +16,8 @@ from pyroute2.netlink.nfnetlink.nftsocket import Cmp, Meta
 from pyroute2.nftables.expressions import genex
 from pyroute2.nftables.main import NFTables
 
-from deedboxd.warden.walls.gateway.namespace import OWN_ADDRESS, ROUTED, listen_inside, set_option
+from deedboxd.warden.network.loopback import OWN_ADDRESS, listen_inside
+from deedboxd.warden.walls.gateway.namespace import ROUTED, set_option
 
 _LO, _TABLE, _SCOPE_HOST, _NFPROTO_INET = 1, 100, 254, 1
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from deedboxd.policy.endpoints import Address, is_loopback, parse_host
 from deedboxd.policy.network import NetworkPolicy
-from deedboxd.warden.walls.gateway.namespace import RESOLVER
+from deedboxd.warden.network.loopback import RESOLVER
 
 # With no search domains, each name is asked for once and as it was typed.
 _RESOLV_CONF = f"nameserver {RESOLVER[0]}\nsearch .\n".encode()

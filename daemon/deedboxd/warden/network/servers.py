@@ -17,12 +17,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from deedboxd.host.sock_diag import loopback_listeners
 from deedboxd.policy.profile import Network
-from deedboxd.warden.walls.gateway.diag import loopback_listeners
-from deedboxd.warden.walls.gateway.namespace import Inside, listen_on_loopback, own_listeners
+from deedboxd.warden.network.loopback import Inside, listen_on_loopback, own_listeners
 
 if TYPE_CHECKING:
-    from deedboxd.warden.walls.gateway.ports import Ports
+    from deedboxd.warden.network.ports import Ports
 
 MAX_SHARED = 64
 _FIRST_UNPRIVILEGED = 1024

@@ -1,8 +1,7 @@
-"""Carries bytes between two sockets, inside the kernel wherever they need not be read.
+"""Connects sockets on the event loop, and carries bytes between two of them, inside the kernel.
 
 Trusts: that its caller may join the two sockets.
-Guarantees: while a `HostCheck` is at work, only bytes that it gave back are passed on. A slow reader holds
-back its own connection alone.
+Guarantees: a slow reader holds back its own connection alone.
 """
 
 import asyncio
@@ -13,8 +12,6 @@ import socket
 import struct
 from collections.abc import Callable, Coroutine
 from typing import Any
-
-from deedboxd.warden.walls.gateway.host_check import HostCheck
 
 _PIPE_BYTES = 1 << 20
 # A pipe is borrowed only while it holds bytes, so an idle connection costs none.
@@ -32,31 +29,21 @@ async def ready(sock: socket.socket, *, to_write: bool = False) -> None:
         remove(descriptor)
 
 
-async def pump(
-    source: socket.socket,
-    sink: socket.socket,
-    count: Callable[[int], None],
-    host_check: HostCheck | None = None,
-) -> None:
+async def pump(source: socket.socket, sink: socket.socket, count: Callable[[int], None]) -> None:
     """Copies one direction to its end, and passes the end on."""
-    loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(0)  # other connections get a turn
         try:
-            if host_check and not host_check.done:
-                data = source.recv(1 << 16)
-                size, passed = len(data), host_check.feed(data)
-                count(len(passed))
-                await loop.sock_sendall(sink, passed)
-            else:
-                size = await _splice(source, sink, count)
+            if not await _splice(source, sink, count):
+                break
         except BlockingIOError:
             await ready(source)
-            continue
-        if not size:
-            with contextlib.suppress(OSError):
-                sink.shutdown(socket.SHUT_WR)
-            return
+    pass_on_end(sink)
+
+
+def pass_on_end(sink: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
 
 
 async def both(up: Coroutine[Any, Any, None], down: Coroutine[Any, Any, None]) -> None:
@@ -87,6 +74,26 @@ def tuned(sock: socket.socket) -> socket.socket:
     if sock.family != socket.AF_UNIX:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return sock
+
+
+async def connect_loopback(port: int, make: Callable[[int], socket.socket]) -> socket.socket:
+    """`localhost` is either address, and a server often listens on just one."""
+    try:
+        return await connect(make(socket.AF_INET), "127.0.0.1", port)
+    except ConnectionRefusedError as refused:
+        try:
+            return await connect(make(socket.AF_INET6), "::1", port)
+        except OSError:
+            raise refused from None
+
+
+async def connect(sock: socket.socket, address: str, port: int) -> socket.socket:
+    try:
+        await asyncio.get_running_loop().sock_connect(tuned(sock), (address, port))
+    except BaseException:
+        sock.close()
+        raise
     return sock
 
 

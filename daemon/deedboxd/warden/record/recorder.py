@@ -14,7 +14,7 @@ from deedboxd.policy.decide import deed_from, unless_asked
 from deedboxd.policy.deeds import Deed, Kind
 from deedboxd.policy.judgement import Judgement
 from deedboxd.protocol import Answer, Deeds, Link, Question, Withdrawn
-from deedboxd.warden.walls.calls.lineage import Process
+from deedboxd.warden.record.lineage import Process
 
 MAX_BATCH = 1000
 MAX_QUESTIONS = 32
@@ -98,8 +98,8 @@ class Recorder:
         self.flush()
 
 
-class Acting(Struct, frozen=True):
-    """A process of a run, for the gateway."""
+class Actor(Struct, frozen=True):
+    """A process of a run, as it was at its call, for the gateway. Any thread may use it."""
 
     recorder: Recorder
     process: Process
@@ -114,7 +114,9 @@ class Acting(Struct, frozen=True):
         return self.process.argv
 
     def record(self, kind: Kind, target: str, judgement: Judgement, **fields: Any) -> None:
+        """Logs a deed. An `ask` must be settled first."""
         self.recorder.record(self.process, kind, target, judgement, **fields)
 
     def settle(self, kind: Kind, target: str, judgement: Judgement, then: Then) -> None:
+        """Turns an `ask` into an allow or a deny, which may take a person minutes. Does not block."""
         self.recorder.settle(self.process, kind, target, judgement, then, self.call)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from deedboxd.host import procfs
 from deedboxd.host.kernel import stat_fields
 from deedboxd.policy.roles import Role
-from deedboxd.warden.walls.calls.lookup import status_numbers
 
 MAX_CHAIN = 64
 _MIN_PRUNE = 2048
@@ -89,7 +88,7 @@ class Lineage:
         if (known := self._known.get(thread)) and known.born == fields[22]:
             return known
         if fields[38] == b"-1":  # only a process's first thread has an exit signal
-            return self._find(status_numbers(thread, "Tgid")[0], depth)
+            return self._find(procfs.status_numbers(thread, "Tgid")[0], depth)
         parent = int(fields[4])
         # An orphan's parent is the session's holder, above which is the warden.
         if not self._first or parent == os.getpid() or depth > MAX_CHAIN:

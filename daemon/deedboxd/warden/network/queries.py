@@ -9,15 +9,14 @@ import asyncio
 import contextlib
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
-from deedboxd.warden.walls.calls.actor import Actor
-from deedboxd.warden.walls.gateway.diag import udp_inode
-from deedboxd.warden.walls.gateway.flow import RunNetwork
-from deedboxd.warden.walls.gateway.namespace import Inside, mark
-from deedboxd.warden.walls.gateway.resolver import MAX_QUERY_BYTES, Resolver
+from deedboxd.host.sock_diag import udp_inode
+from deedboxd.warden.network.loopback import Inside
+from deedboxd.warden.record.recorder import Actor
 
+MAX_QUERY_BYTES = 1232
 _MAX_ASKERS = 4096
 _MAX_SEARCHES = 64
 
@@ -28,19 +27,18 @@ class Queries:
         loop: asyncio.AbstractEventLoop,
         inside: Inside,
         sock: socket.socket,
-        runs: Mapping[str, RunNetwork],
+        answer: Callable[[bytes, Actor | None], bytes | None],
         find_actor: Callable[[int], Actor | None],
     ) -> None:
-        self.resolver = Resolver()
         self._loop, self._inside, self._sock = loop, inside, sock
-        self._runs, self._find_actor = runs, find_actor
+        self._answer, self._find_actor = answer, find_actor
         self._askers: dict[int, Actor] = {}
         self._searches = 0
         loop.add_reader(sock, self._read)
 
-    def expect(self, actor: Actor, sock: socket.socket) -> None:
-        """Queries from this UDP socket will be the actor's."""
-        self._askers[mark(sock)] = actor
+    def expect(self, actor: Actor, mark: int) -> None:
+        """Queries from the UDP socket with this mark will be the actor's."""
+        self._askers[mark] = actor
         if len(self._askers) > _MAX_ASKERS:
             del self._askers[next(iter(self._askers))]
 
@@ -59,7 +57,7 @@ class Queries:
     def _read(self) -> None:
         with contextlib.suppress(OSError):
             packet, notes, _, sender = self._sock.recvmsg(MAX_QUERY_BYTES, socket.CMSG_SPACE(4))
-            # The one note is the sending socket's mark (SO_RCVMARK), which `expect` gave it.
+            # The one note is the sending socket's mark (SO_RCVMARK), which `expect` was told.
             actor = self._askers.get(int.from_bytes(notes[0][2], sys.byteorder)) if notes else None
             if actor or self._searches >= _MAX_SEARCHES:
                 self._reply(packet, sender, actor)
@@ -81,9 +79,3 @@ class Queries:
         if reply := self._answer(packet, actor):
             with contextlib.suppress(OSError):
                 self._sock.sendto(reply, sender)
-
-    def _answer(self, packet: bytes, actor: Actor | None) -> bytes | None:
-        """An unknown sender gets the latest run's answer, which opens nothing: its connect() is judged."""
-        runs = dict(self._runs)
-        run = runs.get(actor.run) if actor else next(reversed(runs.values()), None)
-        return self.resolver.answer(packet, run.policy if run else None, actor)

@@ -15,9 +15,8 @@ from typing import Any
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.profile import Network
-from deedboxd.warden.walls.gateway.dial import connect_loopback
-from deedboxd.warden.walls.gateway.namespace import Inside, listen_inside
-from deedboxd.warden.walls.gateway.relay import both, pump, reset, tuned
+from deedboxd.warden.network.loopback import Inside, listen_inside
+from deedboxd.warden.network.relay import both, connect_loopback, pump, reset, tuned
 
 
 def accept_on(
