@@ -26,7 +26,9 @@ def init(argv):
     with open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as setting:
         setting.write("0")
     ctypes.CDLL(None).prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
-    child = os.posix_spawnp(argv[0], argv, os.environ, setsigdef=[signal.SIGPIPE])
+    # Python, nohup and a shell's background jobs ignore these, and the tests' commands would inherit that.
+    usual = [signal.SIGPIPE, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT]
+    child = os.posix_spawnp(argv[0], argv, os.environ, setsigdef=usual)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     while True:
         pid, status = os.wait()
