@@ -12,12 +12,13 @@ from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import core_worktree
 from deedboxd.policy import indexes
-from deedboxd.policy.git_tokens import without_tokens
+from deedboxd.policy.editing import add_settings
+from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
 from deedboxd.rules import shell
-from deedboxd.tools.agents import targets
+from deedboxd.tools.agents import jsonc, targets
 from deedboxd.tools.agents.events import Event, Tool
 from fuzz.rules import dialect
 from fuzz.wire import frame
@@ -102,6 +103,20 @@ def test_blank_space_in_other_tools_files_is_passed_over(gap):
         (indexes.gradle_script, "maven { url 'http://a.test' }"),
     ):
         assert [index.url for index in read(blank + line)] == ["http://a.test"]
+
+
+def test_very_many_tokens_go_back_into_gits_settings():
+    config = b"".join(b"a = b\npassword = %d\n" % number for number in range(100_000))
+    assert with_tokens(without_tokens(config), config) == config
+
+
+def test_a_profile_of_very_many_lines_is_not_edited():
+    with pytest.raises(Refusal, match="limit of 20,000 lines"):
+        add_settings("version = 1" + "\n" * MANY, [])
+
+
+def test_a_key_is_not_added_inside_a_comment_that_a_carriage_return_ends():
+    assert jsonc.load(jsonc.add('{"a": 1 // b\r}', ["c"], 2)) == {"a": 1, "c": 2}
 
 
 def test_a_pip_conf_full_of_bad_lines_is_passed_over():

@@ -6,6 +6,7 @@ from typing import Any
 
 import tomlkit
 
+from deedboxd.errors import Refusal
 from deedboxd.policy.keys import KEYS
 from deedboxd.policy.layer import FORMAT_VERSION
 from deedboxd.policy.merge import plain_value
@@ -13,10 +14,14 @@ from deedboxd.policy.profile import Setting
 
 _BOM = "\ufeff"
 _LONG_LINE = 90
+# tomlkit takes quadratic time over a run of blank lines.
+_MOST_LINES = 20_000
 
 
 def add_settings(text: str, settings: Iterable[Setting]) -> str:
     """The text of a valid profile, or of none yet, with the settings added."""
+    if text.count("\n") > _MOST_LINES:
+        raise Refusal(f"the profile has more than the limit of {_MOST_LINES:,} lines: edit it by hand")
     body = text.removeprefix(_BOM).replace("\r\n", "\n") or f"version = {FORMAT_VERSION}\n"
     document: Any = tomlkit.parse(body if body.endswith("\n") else body + "\n")
     for setting in settings:

@@ -5,6 +5,7 @@ stand-in elsewhere changes the real file's settings, which the guard on git's co
 """
 
 import re
+from collections import defaultdict, deque
 
 _SECRET_KEY = re.compile(
     rb"(\s*+(?:\[[^\]]*\])?\s*)(extraheader|\w*(password|token)|smtppass)\s*=|(\s*)helper\s*=.*password=(?!\\?\"?\$)",
@@ -19,14 +20,15 @@ def without_tokens(config: bytes) -> bytes:
 
 def with_tokens(edited: bytes, original: bytes) -> bytes:
     """`edited` is a later state of `without_tokens(original)`."""
-    waiting = [pair for pair in _pairs(original) if pair[0] != pair[1]]
+    waiting = defaultdict[bytes, deque[bytes]](deque)
+    for clean, real in _pairs(original):
+        if clean != real:
+            waiting[clean].append(real)
     lines: list[bytes] = []
     for line in edited.split(b"\n"):
         continues = lines and lines[-1].rstrip().endswith(b"\\")
-        if not continues and (pair := next((pair for pair in waiting if pair[0] == line), None)):
-            waiting.remove(pair)
-            line = pair[1]
-        lines.append(line)
+        is_stand_in = not continues and waiting.get(line)
+        lines.append(waiting[line].popleft() if is_stand_in else line)
     return b"\n".join(lines)
 
 

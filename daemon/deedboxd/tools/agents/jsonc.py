@@ -40,7 +40,7 @@ def add(text: str, path: Path, value: object) -> str:
     items, closing = _items(bare, opening)
     label = "" if path[depth] == -1 else json.dumps(path[depth]) + ": "
     at = len(text[:closing].rstrip(" \t\r\n"))
-    if items and "\n" not in text[opening:closing]:
+    if items and not re.search(r"[\r\n]", text[opening:closing]):
         new = " " + label + json.dumps(value, ensure_ascii=False)
     else:
         newline = "\r\n" if "\r\n" in text else "\n"
