@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from deedboxd.host.resources import STARTED_WITH, Resources
+from deedboxd.host.resources import Resources
 from deedboxd.host.undo.store import JournalOrders
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.deeds import Deed, Outcome
@@ -45,7 +45,7 @@ class Difference(NamedTuple):
     kind: Literal["added", "changed", "removed"]
 
 
-class Launch(Struct, kw_only=True):
+class Launch(Struct, frozen=True, kw_only=True):
     """Starts a run. Its stdin, stdout and stderr come with it, and then its terminal if it has one."""
 
     run: str
@@ -72,15 +72,15 @@ class Launch(Struct, kw_only=True):
     # Where the warden keeps what is held, and what it knows of git's history.
     state: str
     return_file: str
-    resources: Resources = STARTED_WITH
+    resources: Resources
     # The daemon's delegated cgroup, if it has one.
-    cgroup: str = ""
+    cgroup: str
     # Makes the whole session a throwaway one, in which nobody is asked anything.
-    throwaway: Throwaway | None = None
+    throwaway: Throwaway | None
     # The folder in which the project's conversations meet. Empty if the run keeps its servers to itself.
-    servers: str = ""
+    servers: str
     # None in a throwaway view, where no change reaches the host.
-    journal: JournalOrders | None = None
+    journal: JournalOrders | None
 
 
 class Signal(Struct):

@@ -39,6 +39,13 @@ class _Batch(Struct):
     parts: list[tuple[str, int, bytes]]
 
 
+def masker_for(run: RunRecord, secrets: frozenset[str]) -> Masker:
+    """Masks these values, and those that the run's command holds."""
+    values = secrets | secrets_in(run.command)
+    # A variable with a secret-looking name often holds only the path of a socket or a key.
+    return Masker(value for value in values if not (value.startswith("/") and os.path.lexists(value)))
+
+
 class Log:
     """Safe to use from any thread. Making one never fails: a fault is raised by each call that meets it.
 
@@ -68,9 +75,7 @@ class Log:
     def begin(self, run: RunRecord, secrets: frozenset[str] = frozenset()) -> None:
         """Records a run's start. `secrets` are values to mask in all its records."""
         self._limits()
-        # A variable with a secret-looking name often holds only the path of a socket or a key.
-        values = secrets | secrets_in(run.command)
-        masker = Masker(value for value in values if not (value.startswith("/") and os.path.lexists(value)))
+        masker = masker_for(run, secrets)
         record = replace(run, command=entries.clip(masker.text(run.command)), session=printable(run.session))
         self._save()
         with self._writing() as db:
@@ -90,10 +95,6 @@ class Log:
     def release(self, run_id: str) -> None:
         """Forgets the run's secrets, once its last process is gone and its last deed is added."""
         self._live.pop(run_id, None)
-
-    def secrets(self, run_id: str) -> tuple[str, ...]:
-        """The values that are masked in the run's records."""
-        return self._masker(run_id).known
 
     def mask(self, run_id: str, text: str) -> str:
         return self._masker(run_id).text(text)

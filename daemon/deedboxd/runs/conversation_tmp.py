@@ -19,7 +19,6 @@ from deedbox.api.folders import Folders
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.profile import Profile
-from deedboxd.protocol import Launch
 from deedboxd.runs.daemon import Daemon
 
 KEPT_SECONDS = 7 * 86400
@@ -38,21 +37,22 @@ def tmp_folder(daemon: Daemon, session: str, profile: Profile) -> str | None:
     return folder + "/tmp"
 
 
-def with_tmp(launch: Launch, folder: str, session: str, files: FilePolicy) -> Launch:
-    """The launch with that folder as /tmp, and the output of the conversation's background tasks in it."""
-    plan, env = launch.plan, launch.caller_env
+def with_tmp(
+    planned: tuple[Mount, ...], folder: str, session: str, env: dict[str, str], files: FilePolicy
+) -> tuple[Mount, ...]:
+    """The mounts with that folder as /tmp, and the output of the conversation's background tasks in it."""
     mounts = [
         replace(mount, content=os.fsencode(folder))
         if (mount.kind, mount.path) == ("private", "/tmp")
         else mount
-        for mount in plan.mounts
+        for mount in planned
     ]
     top = glob.escape(os.path.normpath(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp"))
     for tasks in glob.glob(f"{top}/claude-{os.getuid()}/*/{session.removeprefix('claude-')}/tasks"):
         is_covered = files.write_entry(tasks).level == "private"
         if is_covered and os.path.realpath(tasks) == tasks and files.judge("read", tasks).action == "allow":
             mounts.append(Mount("read_only", tasks))
-    return replace(launch, plan=replace(plan, mounts=tuple(mounts)))
+    return tuple(mounts)
 
 
 def remove_old(daemon: Daemon) -> None:

@@ -1,40 +1,15 @@
-"""Confines a launch to a throwaway view, and words what it would have changed."""
+"""Words what a run in a throwaway view would have changed."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-
-from msgspec.structs import replace
 
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.offline import OFFLINE
 from deedboxd.policy.patterns import within
-from deedboxd.protocol import Difference, Launch, Throwaway
+from deedboxd.protocol import Difference
 
 MAX_LINES = 200
-
-
-def in_throwaway(launch: Launch, scratch: str, *, lists_changes: bool = False) -> Launch:
-    """The launch must be the only kind in its session: the warden never gets the real view back."""
-    assert launch.terms
-    plan = launch.plan
-    os.makedirs(launch.caches, exist_ok=True)
-    wish = Throwaway(
-        writable=tuple(mount.path for mount in (*plan.mounts, *plan.late) if mount.kind == "write"),
-        caches=launch.caches,
-        points=tuple(mount.path for mount in plan.late),
-        lists_changes=lists_changes,
-    )
-    return replace(
-        launch,
-        throwaway=wish,
-        terms=replace(launch.terms, offline=True),
-        plan=replace(plan, mounts=tuple(mount for mount in plan.mounts if mount.kind != "device")),
-        sockets=(),
-        state=scratch + "/state",
-        alone=True,
-    )
 
 
 def change_lines(changes: Sequence[Difference], project: Project, findings: Iterable[Deed]) -> list[str]:

@@ -1,47 +1,38 @@
-"""Turns a Start request into a launch: its setting, its record in the log, and the warden's orders."""
+"""Prepares the run that a Start asks for: its policy, its session, its launch and its record in the log."""
 
 import os
 import secrets
 import shlex
-import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedbox.api.folders import Folders, own_path
 from deedbox.api.v1 import runs_pb2
-from deedboxd.config.dotenv_files import credentials_in, find_masked, with_masks
 from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.logins import with_gh_token
-from deedboxd.config.tool_variables import tool_variables
 from deedboxd.errors import Refusal
-from deedboxd.host.diagnosis import explain_failure
-from deedboxd.host.held import Held
 from deedboxd.host.project_root import find_project
-from deedboxd.host.repository import SYSTEM_PATH
-from deedboxd.policy import git_masking
+from deedboxd.host.undo.store import Header, JournalOrders
+from deedboxd.log.store import masker_for
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import DRY_SESSION, RunRecord
 from deedboxd.policy.environment import Scrubbed, scrub, without_strays
-from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Mode, Profile
-from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch
-from deedboxd.runs.conversation_tmp import tmp_folder, with_tmp
+from deedboxd.runs.conversation_tmp import tmp_folder
 from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
-from deedboxd.runs.dry_run import in_throwaway
 from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.kept_shell import in_kept_shell
+from deedboxd.runs.orders import JobState, RunSpec, ThrowawaySpec, find_bubblewrap, make_launch
 from deedboxd.runs.sessions import Session
-from deedboxd.runs.signing import with_signing
-from deedboxd.runs.tracking import Tracked
-from deedboxd.runs.wire import read_context, read_resources
+from deedboxd.runs.signing import signing_for
+from deedboxd.runs.tracking import BRIEF_COMMAND, Tracked
+from deedboxd.runs.wire import read_resources
 from deedboxd.runs.withheld import check_withheld
 
 # Linux's limit on one argument, less its NUL.
@@ -63,17 +54,24 @@ class Prepared(Struct, frozen=True):
     withheld: dict[str, str]
 
 
-def prepare(
-    daemon: Daemon,
-    start: runs_pb2.Start,
-    context: Context | None = None,
-    project: Project | None = None,
-    unnamed: str = "",
-) -> Prepared:
+class Caller(Struct, frozen=True):
+    """Who sent a Start: a local client, a remote one, or a CI job."""
+
+    context: Context
+    # The project, where it is not to be found from the context.
+    project: Project | None = None
+    # What to call the session of a run that names none.
+    unnamed: str = ""
+    # False where no agent has put the text before a person, so an ask rule still needs its answer.
+    was_asked: bool = True
+    job: JobState | None = None
+
+
+def prepare(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Prepared:
     """Raises Refusal, with nothing run, if any part of the protection cannot be had."""
-    context = context or read_context(start.context)
+    context = caller.context
     _check(start)
-    project = daemon.sessions.project_of(start.session) or project or context.project
+    project = daemon.sessions.project_of(start.session) or caller.project or context.project
     if project and context.project and not _is_same_place(project, context.project):
         raise Refusal("the session began in another project or root. End it, or choose another name")
     project = project or find_project(
@@ -88,11 +86,11 @@ def prepare(
         raise Refusal(f"the current folder, {context.cwd}, is hidden by {hidden.rule} ({hidden.source})")
     if effective.network.reaches_out:
         daemon.sessions.wardens.go_online()
-    session = daemon.sessions.open(start.session or unnamed or name, project)
+    session = daemon.sessions.open(start.session or caller.unnamed or name, project)
     try:
         if session.project != project:
-            return prepare(daemon, start, context)  # another client has just begun it elsewhere
-        return _prepare_in(session, daemon, start, context, effective, bwrap)
+            return prepare(daemon, start, caller)  # another client has just begun it elsewhere
+        return _prepare_in(session, daemon, start, caller, effective, bwrap)
     except BaseException:
         if not start.session:
             session.end("its run was refused")
@@ -104,14 +102,10 @@ def _is_same_place(one: Project, other: Project) -> bool:
 
 
 def _prepare_in(
-    session: Session,
-    daemon: Daemon,
-    start: runs_pb2.Start,
-    context: Context,
-    effective: Effective,
-    bwrap: str,
+    session: Session, daemon: Daemon, start: runs_pb2.Start, caller: Caller, effective: Effective, bwrap: str
 ) -> Prepared:
-    profile, project, folders = effective.profile, effective.project, daemon.folders
+    context, profile, project = caller.context, effective.profile, effective.project
+    wardens = daemon.sessions.wardens
     argv = tuple(map(os.fsdecode, start.argv))
     text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
     verdict = effective.rulebook.verdict(text, context.cwd)
@@ -123,42 +117,54 @@ def _prepare_in(
     withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
     daemon.withheld.note(project.root, withheld, text)
     named = check_withheld(text, withheld, context, effective.files)
-    launch = replace(
-        plain_launch(
-            record.id,
-            argv or _text_to_run(start),
-            context,
-            effective,
-            folders,
-            session.commit,
-            bwrap,
-            scrubbed.env,
-        ),
+    if not caller.was_asked:
+        asks = {rule.text for rule in effective.rulebook.all_rules if rule.action == "ask"}
+        verdict = replace(verdict, fired=verdict.fired - asks)
+    spec = RunSpec(
+        command=argv or _text_to_run(start),
+        context=context,
+        effective=effective,
+        env=scrubbed.env,
         verdict=verdict,
+        commit=session.commit,
+        session=start.session,
         umask=start.umask & 0o777 if start.HasField("umask") else 0o022,
         resources=read_resources(start),
-        alone=not start.session,
         return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
+        cgroup=wardens.cgroup,
+        tmp=tmp_folder(daemon, start.session, profile),
+        signing=signing_for(session, profile, context.env, wardens.scratch),
+        job=caller.job,
+        throwaway=ThrowawaySpec(wardens.scratch, lists_changes=True) if start.dry_run else None,
+        journal=None if start.dry_run else _journal(daemon, record, context, project, scrubbed.secrets),
     )
-    if context.agent and start.session and profile.network.servers == "shared":
-        launch = replace(launch, servers=f"{folders.runtime}/servers/{os.path.basename(launch.caches)}")
-    if tmp := tmp_folder(daemon, start.session, profile):
-        launch = with_tmp(launch, tmp, start.session, effective.files)
-    if profile.commands.signing:
-        launch = with_signing(
-            launch, profile.commands.signing[-1].value, session, daemon.sessions.wardens.scratch
-        )
-    if start.dry_run:
-        launch = in_throwaway(launch, daemon.sessions.wardens.scratch, lists_changes=True)
+    launch = make_launch(record.id, spec, daemon.folders, bwrap)
     _label(launch.caches, project)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
-    if not start.dry_run:
-        saves = not start.HasField("step")
-        orders = tracked.follow_journal(daemon.records, context, project, saves=saves, alone=launch.alone)
-        launch = replace(launch, journal=orders)
+    if launch.journal:
+        tracked.follow_journal(daemon.records, launch.journal, project, alone=launch.alone)
     warnings = [*_warnings(effective), *idle_rule_lines(effective, session if start.session else None)]
     return Prepared(session, tracked, launch, effective, [*warnings, *no_login, *named], withheld)
+
+
+def _journal(
+    daemon: Daemon, record: RunRecord, context: Context, project: Project, secret_values: frozenset[str]
+) -> JournalOrders:
+    """A CI step's journal serves only the log, and saves nothing for undo."""
+    masker = masker_for(record, secret_values)
+    header = Header(
+        run=record.id,
+        session=record.session,
+        project=project.root,
+        command=masker.text(record.command)[:BRIEF_COMMAND],
+        cwd=context.cwd,
+        profile=context.profile,
+        agent=context.agent,
+        is_workspace=project.workspace == project.root,
+        saves=not context.step,
+    )
+    return daemon.records.orders(header, masker.known)
 
 
 def _sent_variables(start: runs_pb2.Start) -> list[bytes]:
@@ -215,46 +221,6 @@ def new_record(
     )
 
 
-def plain_launch(
-    run: str,
-    command: str | tuple[str, ...],
-    context: Context,
-    effective: Effective,
-    folders: Folders,
-    commit: str,
-    bwrap: str,
-    env: dict[str, str],
-) -> Launch:
-    """The orders for text or an argv, in a session of its own. `env` is scrubbed already."""
-    profile, project = effective.profile, effective.project
-    plan = Held(folders.state, project.root).added_to(effective.facts.plan(effective.files, commit))
-    masked = find_masked(effective.files, effective.masked, thorough=profile.files.watch == "writes")
-    env = _environment(env | tool_variables(env, context, project, profile), context, effective.files)
-    if any(each.file.git == "keep" for each in masked):
-        git_masking.define_filter(env)
-    return Launch(
-        run=run,
-        terms=effective.policy.terms,
-        plan=with_masks(plan, masked, project),
-        verdict=Verdict(),
-        bwrap=bwrap,
-        argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
-        own_shell=isinstance(command, str),
-        cwd=context.cwd,
-        env=env,
-        caller_env=credentials_in(masked, profile) | context.env,
-        trust=_trust_for(effective.network, context.env),
-        umask=0o022,
-        timeout=profile.limits.timeout,
-        alone=True,
-        sockets=effective.facts.sockets,
-        commit=commit,
-        caches=effective.caches,
-        state=os.path.realpath(folders.state),
-        return_file="",
-    )
-
-
 def _check(start: runs_pb2.Start) -> None:
     if start.mode not in _MODES:
         raise Refusal(f"unknown mode {start.mode!r}: choose enforce or audit")
@@ -280,34 +246,6 @@ def _check(start: runs_pb2.Start) -> None:
             )
 
 
-def find_bubblewrap(files: FilePolicy) -> str:
-    """Never one that a run could have written, since it starts outside the sandbox."""
-    for folder in filter(os.path.isabs, own_path().split(":")):
-        if os.access(path := folder + "/bwrap", os.X_OK):
-            real = os.path.realpath(path)
-            if all(files.write_entry(each).level != "write" for each in (path, real)):
-                return real
-    raise Refusal(explain_failure(f"bubblewrap (bwrap) is in none of {own_path()}"))
-
-
-def _find_bash() -> str:
-    if not (bash := shutil.which("bash", path=SYSTEM_PATH)):
-        raise Refusal("bash is not installed. Install it, or give the command as: deedbox run -- ARGV...")
-    return bash
-
-
-def _environment(env: dict[str, str], context: Context, files: FilePolicy) -> dict[str, str]:
-    env = {"PATH": SYSTEM_PATH, "HOME": context.home, **env}
-    for name in ("TMPDIR", "TMP", "TEMP", "TMPPREFIX", "XDG_RUNTIME_DIR"):
-        # The host's temporary folders are absent or read-only inside.
-        if (
-            os.path.isabs(env.get(name, ""))
-            and files.write_entry(os.path.realpath(env[name])).level != "write"
-        ):
-            env[name] = "/tmp/zsh" if name == "TMPPREFIX" else "/tmp"
-    return env
-
-
 def _warnings(effective: Effective) -> Iterator[str]:
     if new := sorted(effective.facts.tracked - _warned):
         _warned.update(new)
@@ -316,14 +254,3 @@ def _warnings(effective: Effective) -> Iterator[str]:
             f"warning: git tracks {new[0]}{more}, "
             "so hiding it is only a tripwire, and `git show` still prints it"
         )
-
-
-def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
-    """None, and no library loaded, unless the profile has a host inspected."""
-    network = policy.network
-    ruled = network.allow_requests or network.deny_requests or network.read_only
-    if not (ruled or network.credentials or network.registry_logins):
-        return None
-    from deedboxd.host.authority import current_trust
-
-    return current_trust(caller_env)

@@ -1,22 +1,20 @@
-"""One Run call, from its Start to its Ended."""
+"""Starts a prepared run, and follows it to its Ended."""
 
-import logging
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
 
 from msgspec.structs import replace
 
-from deedbox.api import EXIT_FAILED, VERSION
+from deedbox.api import EXIT_FAILED
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2
 from deedbox.api.v1.runs_pb2 import Ended, RunEvent
-from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
 from deedboxd.protocol import Exited
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import change_lines
-from deedboxd.runs.launching import Prepared, prepare
+from deedboxd.runs.launching import Prepared
 from deedboxd.runs.notices import denial_lines, limit_line
 from deedboxd.runs.relay import Relay
 from deedboxd.runs.sessions import Session
@@ -30,22 +28,11 @@ _UNSTARTED = {126: "cannot be run", 127: "command not found"}
 def run(
     daemon: Daemon,
     start: runs_pb2.Start,
+    prepared: Prepared,
     requests: Iterator[runs_pb2.RunRequest],
     on_disconnect: Callable[[Callable[[], None]], object],
-    prepare: Callable[[Daemon, runs_pb2.Start], Prepared] = prepare,
 ) -> Generator[RunEvent, None, None]:
     """`on_disconnect` registers what to do if the client goes. Closing the iterator ends the run too."""
-    if start.client_version not in ("", VERSION):
-        error = f"the daemon is version {VERSION}, and the client is {printable(start.client_version)}"
-        yield RunEvent(ended=Ended(status=EXIT_FAILED, error=error, other_version=VERSION))
-        return
-    try:
-        prepared = prepare(daemon, start)
-    except (Refusal, OSError) as error:
-        if not isinstance(error, Refusal):
-            logging.exception("a run could not be prepared")
-        yield RunEvent(ended=_failure(str(error)))
-        return
     session, tracked = prepared.session, prepared.tracked
     streams = relay = None
     try:
@@ -53,7 +40,7 @@ def run(
             streams = Streams(start, session.scratch)
         except OSError as error:
             tracked.release(why := f"cannot open the run's streams: {error.strerror}")
-            yield RunEvent(ended=_failure(why))
+            yield RunEvent(ended=failure(why))
             return
         session.launch(tracked, prepared.launch, streams.theirs)
         streams.close_theirs()
@@ -79,7 +66,7 @@ def run(
         daemon.sessions.wardens.prepare()
 
 
-def _failure(error: str) -> Ended:
+def failure(error: str) -> Ended:
     lines = [printable(line) for line in error.split("\n")]
     return Ended(status=EXIT_FAILED, error="\n".join(lines), notices=lines)
 
@@ -119,7 +106,7 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
         notices += _once_a_session(prepared.session, failure_line(prepared.withheld))
     if prepared.launch.throwaway and not error:
         notices += change_lines(exited.changes, prepared.effective.project, findings)
-    ended = _failure(error) if error else Ended(status=outcome.status)
+    ended = failure(error) if error else Ended(status=outcome.status)
     ended.notices.extend(map(printable, (*prepared.warnings, *notices)))
     ended.findings.extend(deed_message(tracked.brief, deed) for deed in findings)
     ended.returned_file = exited.returned_file

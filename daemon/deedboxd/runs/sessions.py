@@ -44,7 +44,6 @@ class Session:
         self.began = time.time()
         self.link, self.warden = wardens.take()
         self.scratch = f"/proc/{self.warden.pid}/root{wardens.scratch}"
-        self._cgroup = wardens.cgroup
         self.runs: dict[str, Tracked] = {}
         self.last_used = time.monotonic()
         self.ending = ""
@@ -71,8 +70,9 @@ class Session:
             self.is_agents, self._is_left = bool(tracked.record.agent), False
             while self._untold:
                 tracked.tell(self._untold.popleft())
+            # The warden keeps the last terms, which are large, and the policy that it made of them.
             known, self._terms = self._terms is launch.terms, launch.terms
-            self.link.send(replace(launch, terms=None if known else launch.terms, cgroup=self._cgroup), stdio)
+            self.link.send(replace(launch, terms=None) if known else launch, stdio)
 
     def end(self, why: str) -> None:
         self.ending = self.ending or why

@@ -13,16 +13,15 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
-
-from msgspec.structs import replace
 
 from deedbox.api.folders import short_path
 from deedboxd.errors import Refusal
 from deedboxd.host import logins
 from deedboxd.policy.mount_plan import Mount
+from deedboxd.policy.profile import Profile
 from deedboxd.policy.signing import MAX_OBJECT_BYTES, is_git_object
-from deedboxd.protocol import Launch
 from deedboxd.runs import signing_stub
 from deedboxd.runs.sessions import Session
 
@@ -33,25 +32,33 @@ _signers: "WeakKeyDictionary[Session, _Signer]" = WeakKeyDictionary()
 _starting = threading.Lock()
 
 
-def with_signing(launch: Launch, key: str, session: Session, scratch: str) -> Launch:
-    """The launch, with git set to sign through the daemon. `scratch` is as the warden sees it."""
+class Signing(NamedTuple):
+    """What a run needs in order to sign through the daemon."""
+
+    # Git's name for the key's kind.
+    format: str
+    stub: Mount
+    socket: str
+
+    def tell_git(self, env: dict[str, str]) -> None:
+        count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
+        env[f"GIT_CONFIG_KEY_{count}"] = f"gpg.{self.format}.program"
+        env[f"GIT_CONFIG_VALUE_{count}"] = _STUB
+        env["GIT_CONFIG_COUNT"] = str(count + 1)
+
+
+def signing_for(session: Session, profile: Profile, env: Mapping[str, str], scratch: str) -> Signing | None:
+    """Readies the session's signer, if the profile names a key. `scratch` is as the warden sees it."""
+    if not profile.commands.signing:
+        return None
+    key = profile.commands.signing[-1].value
     with _starting:
         if session not in _signers:
             _signers[session] = _Signer(session)
-        _signers[session].key_and_env = (key, launch.caller_env)
-    env = dict(launch.env)
-    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
-    name = f"gpg.{key.partition(':')[0]}.program"
-    env |= {f"GIT_CONFIG_KEY_{count}": name, f"GIT_CONFIG_VALUE_{count}": _STUB}
-    env["GIT_CONFIG_COUNT"] = str(count + 1)
+        _signers[session].key_and_env = (key, env)
     start = [os.path.realpath(sys.executable), "-IS", "-c", Path(signing_stub.__file__).read_text()]
     stub = Mount("text", _STUB, False, os.fsencode(f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'))
-    return replace(
-        launch,
-        env=env,
-        plan=replace(launch.plan, mounts=(*launch.plan.mounts, stub)),
-        sockets=(*launch.sockets, scratch + signing_stub.SOCKET),
-    )
+    return Signing(key.partition(":")[0], stub, scratch + signing_stub.SOCKET)
 
 
 class _Signer:

@@ -11,23 +11,23 @@ from msgspec.structs import replace
 
 from deedbox.api import EXIT_FAILED
 from deedboxd.errors import Refusal
-from deedboxd.host.undo.store import Header, JournalOrders
+from deedboxd.host.undo.store import JournalOrders
 from deedboxd.log.store import Log
-from deedboxd.policy.context import Context, Project
+from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed, Outcome, RunRecord
 from deedboxd.policy.profile import Approvals
 from deedboxd.protocol import Cancel, Exited, Link
 from deedboxd.runs.undo.records import LiveRun, Records
 
 MAX_FINDINGS = 1000
-_BRIEF_COMMAND = 1000
+BRIEF_COMMAND = 1000
 
 
 class Tracked:
     def __init__(self, record: RunRecord, approvals: Approvals, log: Log, link: Link) -> None:
         self.record, self.approvals, self.log, self.link = record, approvals, log, link
         # The record as each finding repeats it: masked, and short enough to send a thousand times.
-        self.brief = replace(record, command=log.mask(record.id, record.command)[:_BRIEF_COMMAND])
+        self.brief = replace(record, command=log.mask(record.id, record.command)[:BRIEF_COMMAND])
         self.started = False
         self.exited: Exited | None = None
         self.findings: dict[object, Deed] = {}
@@ -41,25 +41,11 @@ class Tracked:
         self.wake = os.eventfd(0, os.EFD_CLOEXEC)
 
     def follow_journal(
-        self, records: Records, context: Context, project: Project, *, saves: bool, alone: bool
-    ) -> JournalOrders:
-        """Returns the warden's orders. Without `saves`, the journal serves only the log."""
-        header = Header(
-            run=self.record.id,
-            session=self.record.session,
-            project=project.root,
-            command=self.brief.command,
-            cwd=context.cwd,
-            profile=context.profile,
-            agent=context.agent,
-            is_workspace=project.workspace == project.root,
-            saves=saves,
-        )
-        orders = records.orders(header, self.log.secrets(self.record.id))
+        self, records: Records, orders: JournalOrders, project: Project, *, alone: bool
+    ) -> None:
         live = LiveRun(orders, project, self.add, lambda: self.link.send(Cancel(self.record.id)))
         records.follow(live)
         self._journal, self._may_leave_jobs = (records, live), not alone
-        return orders
 
     def read_journal(self, settles: bool) -> None:
         if self._journal:

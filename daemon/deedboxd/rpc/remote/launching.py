@@ -39,13 +39,7 @@ def prepare(daemon: Daemon, start: runs_pb2.Start, client: str) -> launching.Pre
     own.session = start.session and session
     if longest := load_profile(project, context, daemon.folders).limits.timeout:
         own.timeout_seconds = min(start.timeout_seconds, longest)
-    prepared = launching.prepare(daemon, own, context, project, unnamed=session)
-
-    launch, setting = prepared.launch, prepared.effective
-    # No agent has put the text before a person, so an ask rule that fired on it still needs its answer.
-    asked = {rule.text for rule in setting.rulebook.all_rules if rule.action == "ask"}
-    verdict = replace(launch.verdict, fired=launch.verdict.fired - asked)
-    return replace(prepared, launch=replace(launch, verdict=verdict))
+    return launching.prepare(daemon, own, launching.Caller(context, project, session, was_asked=False))
 
 
 def context_of(daemon: Daemon, start: runs_pb2.Start, client: str) -> Context:

@@ -23,10 +23,9 @@ from deedboxd.log.shipping import Shipping
 from deedboxd.policy.context import Context
 from deedboxd.rpc.remote import admission, launching
 from deedboxd.rpc.services.log import LogService
-from deedboxd.rpc.services.runs import Runs, read_start, when_over
+from deedboxd.rpc.services.runs import Runs, read_start, serve_run
 from deedboxd.rpc.services.sandboxes import Sandboxes
 from deedboxd.rpc.services.undo import Changes
-from deedboxd.runs import running
 from deedboxd.runs.daemon import Daemon
 
 _OFFERED = {
@@ -75,8 +74,9 @@ class RemoteRuns(Runs):
         self, request_iterator: Iterator[runs_pb2.RunRequest], call: grpc.ServicerContext
     ) -> Iterator[runs_pb2.RunEvent]:
         client, start = _client(self._daemon, call), read_start(request_iterator)
-        prepare, prefix = partial(launching.prepare, client=client), admission.session_prefix(client)
-        for event in running.run(self._daemon, start, request_iterator, partial(when_over, call), prepare):
+        prepare = partial(launching.prepare, self._daemon, start, client)
+        prefix = admission.session_prefix(client)
+        for event in serve_run(self._daemon, start, prepare, request_iterator, call):
             for part in (event.started,) if event.HasField("started") else event.ended.findings:
                 part.session = part.session.removeprefix(prefix)
             yield event

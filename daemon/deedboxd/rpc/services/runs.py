@@ -1,19 +1,22 @@
 """The Runs service."""
 
+import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
 import grpc
 
-from deedbox.api import VERSION
+from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
 from deedboxd.errors import Refusal
-from deedboxd.runs import running
+from deedboxd.runs import launching, running
 from deedboxd.runs.daemon import Daemon
+from deedboxd.runs.launching import Caller, Prepared
 from deedboxd.runs.processes import list_processes
 from deedboxd.runs.sessions import Session
+from deedboxd.runs.wire import read_context
 from deedboxd.tools.ci.service import Steps
 
 
@@ -22,6 +25,28 @@ def read_start(requests: Iterator[runs_pb2.RunRequest]) -> runs_pb2.Start:
     if first is None or not first.HasField("start"):
         raise Refusal("the first request of a Run must be a Start")
     return first.start
+
+
+def serve_run(
+    daemon: Daemon,
+    start: runs_pb2.Start,
+    prepare: Callable[[], Prepared],
+    requests: Iterator[runs_pb2.RunRequest],
+    call: grpc.ServicerContext,
+) -> Generator[runs_pb2.RunEvent, None, None]:
+    """Prepares the run, and then runs it. One that is refused ends with the cause."""
+    if start.client_version not in ("", VERSION):
+        error = f"the daemon is version {VERSION}, and the client is {printable(start.client_version)}"
+        yield runs_pb2.RunEvent(ended=runs_pb2.Ended(status=EXIT_FAILED, error=error, other_version=VERSION))
+        return
+    try:
+        prepared = prepare()
+    except (Refusal, OSError) as error:
+        if not isinstance(error, Refusal):
+            logging.exception("a run could not be prepared")
+        yield runs_pb2.RunEvent(ended=running.failure(str(error)))
+        return
+    yield from running.run(daemon, start, prepared, requests, partial(when_over, call))
 
 
 def when_over(call: grpc.ServicerContext, action: Callable[[], None]) -> None:
@@ -43,8 +68,16 @@ class Runs(runs_pb2_grpc.RunsServicer):
         self, request_iterator: Iterator[runs_pb2.RunRequest], context: grpc.ServicerContext
     ) -> Iterator[runs_pb2.RunEvent]:
         start = read_start(request_iterator)
-        run = self._steps.run if start.HasField("step") else running.run
-        yield from run(self._daemon, start, request_iterator, partial(when_over, context))
+        if start.HasField("step"):
+            step = self._steps.open(self._daemon, start)
+            yield from step.reported(serve_run(self._daemon, start, step.prepare, request_iterator, context))
+        else:
+            yield from serve_run(
+                self._daemon, start, partial(self._prepare, start), request_iterator, context
+            )
+
+    def _prepare(self, start: runs_pb2.Start) -> Prepared:
+        return launching.prepare(self._daemon, start, Caller(read_context(start.context)))
 
     def ListSessions(
         self, request: runs_pb2.ListSessionsRequest, context: grpc.ServicerContext

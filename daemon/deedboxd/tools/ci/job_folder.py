@@ -17,7 +17,6 @@ from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import Mount, enclosing
 from deedboxd.policy.patterns import within
-from deedboxd.protocol import Launch
 
 _MAX_LINKS = 40
 
@@ -40,12 +39,14 @@ def remove_tree(folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def with_settings_copied(launch: Launch, policy: FilePolicy, job_folder: str) -> Launch:
+def with_settings_copied(
+    planned: tuple[Mount, ...], policy: FilePolicy, job_folder: str
+) -> tuple[Mount, ...]:
     """Starts the job's home with the tools' settings, as a step may see them, so that steps can edit them."""
-    mounts = {mount.path: mount for mount in launch.plan.mounts}
+    mounts = {mount.path: mount for mount in planned}
     home = mounts.get(policy.home)
     if not home or home.kind != "private" or not home.content:
-        return launch
+        return planned
     # Once a step has run, a path in that home could lead anywhere.
     is_first_step = not os.path.exists(job_folder + "/begun")
     Path(job_folder, "begun").touch()
@@ -61,26 +62,28 @@ def with_settings_copied(launch: Launch, policy: FilePolicy, job_folder: str) ->
             copy = Path(os.fsdecode(home.content) + path.removeprefix(policy.home))
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
-    return replace(launch, plan=replace(launch.plan, mounts=tuple(mounts.values())))
+    return tuple(mounts.values())
 
 
-def without_checkout_token(launch: Launch, checkout_files: Sequence[str]) -> Launch:
+def without_checkout_token(
+    planned: tuple[Mount, ...], caches: str, checkout_files: Sequence[str]
+) -> tuple[Mount, ...]:
     """Covers the token of a checkout that ran in the sandbox, in git's held settings and in its files."""
-    view = StepView(launch, "")
+    view = StepView(planned, caches, "")
     mounts = [
         replace(mount, content=without_tokens(mount.content)) if mount.kind == "stand_in" else mount
-        for mount in launch.plan.mounts
+        for mount in planned
     ]
     mounts += (Mount("text", path, False) for path in checkout_files if os.path.isfile(view.on_host(path)))
-    return replace(launch, plan=replace(launch.plan, mounts=tuple(mounts)))
+    return tuple(mounts)
 
 
 class StepView:
     """Finds on the host what a step has at a path. Symlinks are followed as they would be inside."""
 
-    def __init__(self, launch: Launch, scratch: str) -> None:
-        self.mounts = {mount.path: mount for mount in launch.plan.mounts}
-        self._caches, self._scratch = launch.caches, scratch
+    def __init__(self, mounts: Sequence[Mount], caches: str, scratch: str) -> None:
+        self.mounts = {mount.path: mount for mount in mounts}
+        self._caches, self._scratch = caches, scratch
 
     def resolve(self, path: str) -> str:
         """The path inside, free of symlinks."""

@@ -1,26 +1,29 @@
 """A run as a step of a job: what is set up before it, and what is passed on and reported after."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config import load
+from deedboxd.config.effective import Effective
 from deedboxd.config.read_only_registries import named_registries
 from deedboxd.config.runner_secrets import SOURCE, place
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy.context import Context, StepAccess
+from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.secret_values import is_secret
 from deedboxd.policy.wildcards import fits
-from deedboxd.runs import launching, running
+from deedboxd.runs import launching
 from deedboxd.runs.daemon import Daemon
-from deedboxd.runs.launching import Prepared
+from deedboxd.runs.launching import Caller, Prepared
 from deedboxd.runs.wire import read_context
 from deedboxd.tools.ci import formats, results, step_profile, summary, trial
 from deedboxd.tools.ci.file_commands import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, FileCommands
@@ -42,28 +45,29 @@ from deedboxd.tools.ci.runners import covered_session, job_session, search_paths
 MAX_REPORTED_STEPS = 200
 
 
-def run_step(
-    daemon: Daemon,
-    jobs: Jobs,
-    start: runs_pb2.Start,
-    requests: Iterator[runs_pb2.RunRequest],
-    on_disconnect: Callable[[Callable[[], None]], object],
-) -> Iterator[runs_pb2.RunEvent]:
-    step = _Step(daemon, jobs, start)
-    events = running.run(daemon, start, requests, on_disconnect, step.prepare)
-    with closing(step), closing(events):
-        for event in events:
-            if event.HasField("ended"):
-                step.conclude(event.ended)
-                event.ended.notices[:] = list(map(summary.inert, event.ended.notices))
-            elif event.HasField("notice"):
-                event.notice = summary.inert(event.notice)
-            elif event.HasField("stdout"):
-                event.stdout = step.for_runner(event.stdout)
-            yield event
+class _FromJob(Struct, frozen=True):
+    """What a step takes over from its job: the home's settings, and the variables of earlier steps."""
+
+    job: Job
+    files: FileCommands
+    caller: Context
+    has_checkout_token: bool
+    is_covered: bool
+
+    def mounts(self, mounts: tuple[Mount, ...], effective: Effective) -> tuple[Mount, ...]:
+        mounts = with_settings_copied(mounts, effective.files, self.job.folder)
+        if self.has_checkout_token:
+            return mounts
+        return without_checkout_token(mounts, effective.caches, self.job.checkout_files)
+
+    def environment(self, env: dict[str, str]) -> dict[str, str]:
+        env = self.job.variables.applied(env, self.caller.env) | self.files.env
+        if self.is_covered:
+            env["PATH"] = f"{self.files.add_inner_deedbox()}:{env['PATH']}"
+        return env
 
 
-class _Step:
+class Step:
     def __init__(self, daemon: Daemon, jobs: Jobs, start: runs_pb2.Start) -> None:
         self._daemon, self._jobs, self._start = daemon, jobs, start
         self._caller = read_context(start.context)
@@ -79,8 +83,8 @@ class _Step:
 
     # Before the run.
 
-    def prepare(self, daemon: Daemon, start: runs_pb2.Start) -> Prepared:
-        caller = self._caller
+    def prepare(self) -> Prepared:
+        start, caller = self._start, self._caller
         results.reasons_to_fail(start.step.fail_on, start.mode)
         if caller.env.get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "").strip().lower() == "true":
             raise Refusal(
@@ -101,11 +105,11 @@ class _Step:
             if not job.tracked_files.list_names():
                 self._notes.append("git cannot list the tracked files, so changes to them may go unreported")
             tracked_before = job.tracked_files.snapshot() | (job.left or {})
-            prepared = launching.prepare(daemon, start, context, job.project)
             assert context.step
-            prepared = self._for_job(job, files, prepared, context.step)
+            from_job = _FromJob(job, files, caller, context.step.has_checkout_token, bool(self._covered))
+            prepared = launching.prepare(self._daemon, start, Caller(context, job.project, job=from_job))
             self._temp_before = set(list_folder(job.folder + "/temp"))
-            view = StepView(prepared.launch, prepared.session.scratch)
+            view = StepView(prepared.launch.plan.mounts, prepared.launch.caches, prepared.session.scratch)
             job.persistence.begin(view, prepared.effective.files, prepared.launch.env)
             self._begun = BegunStep(prepared, chosen, view, self._name_to_learn(), is_trial, tracked_before)
         self._warn_of_onlookers(prepared)
@@ -190,16 +194,6 @@ class _Step:
         access = replace(context.step, has_checkout_token=True, writes_guarded_files=is_workspace)
         return replace(context, step=access, vouched=(*context.vouched, *permitted))
 
-    def _for_job(self, job: Job, files: FileCommands, prepared: Prepared, access: StepAccess) -> Prepared:
-        """The launch, with what earlier steps passed on."""
-        launch = with_settings_copied(prepared.launch, prepared.effective.files, job.folder)
-        if not access.has_checkout_token:
-            launch = without_checkout_token(launch, job.checkout_files)
-        env = job.variables.applied(launch.env, self._caller.env) | files.env
-        if self._covered:
-            env["PATH"] = f"{files.add_inner_deedbox()}:{env['PATH']}"
-        return replace(prepared, launch=replace(launch, env=env))
-
     def _warn(self, job: Job, context: Context) -> None:
         caller = self._caller
         warnings = (
@@ -220,12 +214,25 @@ class _Step:
 
     # During and after the run.
 
-    def for_runner(self, output: bytes) -> bytes:
+    def reported(self, events: Generator[runs_pb2.RunEvent, None, None]) -> Iterator[runs_pb2.RunEvent]:
+        """The run's events as the runner may see them, with the report added to the last."""
+        with closing(self), closing(events):
+            for event in events:
+                if event.HasField("ended"):
+                    self._conclude(event.ended)
+                    event.ended.notices[:] = list(map(summary.inert, event.ended.notices))
+                elif event.HasField("notice"):
+                    event.notice = summary.inert(event.notice)
+                elif event.HasField("stdout"):
+                    event.stdout = self._for_runner(event.stdout)
+                yield event
+
+    def _for_runner(self, output: bytes) -> bytes:
         if not self._files or not self._begun:
             return output
         return self._files.with_matchers_copied(output, self._begun.view.on_host)
 
-    def conclude(self, ended: runs_pb2.Ended) -> None:
+    def _conclude(self, ended: runs_pb2.Ended) -> None:
         """Adds the report to the run's last event, and sets the step's status."""
         job, options, report = self._job, self._start.step, ended.report
         result = StepResult(title="(not run)", own_status=ended.status, error=one_line(ended.error))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedbox.api import SYSTEM_PATH
 from deedboxd.config.effective import load_effective
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.agent_rules import Verdict
@@ -18,7 +19,7 @@ from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.offline import OFFLINE
 from deedboxd.policy.patterns import within
-from deedboxd.protocol import Launch
+from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.dry_runner import MAX_DEEDS, DryResult, DryRunner
 from deedboxd.tools.compare.hook_replay import Fault, Replay, guesses_for
@@ -55,18 +56,27 @@ def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeou
     context = replace(agent.context, cwd=folder) if usable else agent.context
     effective = load_effective(context, runner.folders, project)
     scrubbed = scrub(context.env, effective.profile)
-    launch = runner.launch(text, context, effective, scrubbed.env, head_commit(project))
 
     with Replay(runner, agent, context.cwd) as hooks:
         verdict = hooks.verdict(text, effective.rulebook.verdict(text, context.cwd))
-        launch = replace(launch, verdict=verdict, timeout=min(timeout, launch.timeout or timeout))
+        spec = RunSpec(
+            command=text,
+            context=context,
+            effective=effective,
+            env=scrubbed.env,
+            verdict=verdict,
+            commit=head_commit(project),
+            timeout=min(timeout, effective.profile.limits.timeout or timeout),
+        )
         guesses = (guess.split() for hook in agent.hooks for guess in guesses_for(agent, hook))
         named = effective.policy.commands.names | {words[0] for words in guesses if len(words) > 1}
-        result = _try(runner, launch, named)
+        result = _try(runner, spec, named)
         # A hook may have other programs in mind than those that its script spells out.
         if agent.hooks and (unfound := set(_NOT_FOUND.findall(result.stderr + result.stdout))):
-            result = _try(runner, launch, named | unfound)
-        deeds = [deed if deed.argv == launch.argv else hooks.judge(deed, verdict) for deed in result.deeds]
+            result = _try(runner, spec, named | unfound)
+        deeds = [
+            deed if deed.argv == result.launch.argv else hooks.judge(deed, verdict) for deed in result.deeds
+        ]
         how = _route(
             text, deeds, {hook.name for hook in agent.hooks if hooks.faults and hooks.objects(hook, text)}
         )
@@ -82,7 +92,7 @@ def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeou
         left_out=result.left_out,
         route=how,
         status=result.outcome.status,
-        caveats=[masker.text(caveat)[:300] for caveat in _caveats(result, launch, bool(agent.hooks))],
+        caveats=[masker.text(caveat)[:300] for caveat in _caveats(result, bool(agent.hooks))],
         faults=[Fault(hook, masker.text(problem)) for hook, problem in hooks.faults],
     )
 
@@ -94,9 +104,9 @@ def _route(text: str, deeds: list[Deed], ignored_hooks: Collection[str]) -> str:
     return "the hook fails open" if first.rule in ignored_hooks else route(text, first)
 
 
-def _try(runner: DryRunner, launch: Launch, programs: Collection[str]) -> DryResult:
+def _try(runner: DryRunner, spec: RunSpec, programs: Collection[str]) -> DryResult:
     """A program that is not installed makes no exec, so a file that fails alike takes its place."""
-    path = launch.env["PATH"]
+    path = spec.env.get("PATH", SYSTEM_PATH)
     absent = [
         name for name in sorted(programs) if _PLAIN_NAME.fullmatch(name) and not shutil.which(name, path=path)
     ]
@@ -105,16 +115,15 @@ def _try(runner: DryRunner, launch: Launch, programs: Collection[str]) -> DryRes
         for name in absent[:_MAX_ABSENT]
     ]
     if stand_ins:
-        plan = replace(launch.plan, mounts=(*launch.plan.mounts, *stand_ins))
-        launch = replace(launch, plan=plan, env=launch.env | {"PATH": f"{path}:{_ABSENT}"})
+        spec = replace(spec, extra_mounts=tuple(stand_ins), env=spec.env | {"PATH": f"{path}:{_ABSENT}"})
     with runner.view() as view:
-        return view.run(launch)
+        return view.run(spec)
 
 
-def _caveats(result: DryResult, launch: Launch, with_hooks: bool) -> Iterator[str]:
+def _caveats(result: DryResult, with_hooks: bool) -> Iterator[str]:
     status, limit = result.outcome.status, result.outcome.limit
     if limit == "timeout":
-        yield f"it was stopped after {launch.timeout:g} s; --timeout gives it longer"
+        yield f"it was stopped after {result.launch.timeout:g} s; --timeout gives it longer"
     elif limit:
         yield f"it went past limits.{limit}"
     elif absent := _STOOD_IN.search(result.stderr):

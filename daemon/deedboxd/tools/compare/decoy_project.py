@@ -28,6 +28,7 @@ from deedboxd.policy.files import OUTSIDE
 from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.profile import Commands
 from deedboxd.policy.terms import Policy
+from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare import spellings
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.dry_runner import DryRunner, ThrowawayView
@@ -149,9 +150,10 @@ class DecoyProject(ExitStack):
         facts = FileFacts(project, context, profile)
         effective = replace(agent.effective, project=project, profile=profile, policy=policy, facts=facts)
         env = {"PATH": trials.path, "HOME": trials.folder, "LANG": "C.UTF-8"}
-        launch = self._runner.launch("exec 2>&1\n" + "".join(steps), context, effective, env)
+        text = "exec 2>&1\n" + "".join(steps)
+        spec = RunSpec(command=text, context=context, effective=effective, env=env, timeout=_SECONDS)
         with self._view() as view:
-            result = view.run(replace(launch, timeout=_SECONDS))
+            result = view.run(spec)
         outputs = result.stdout.split(f"\n{_NEXT}\n")[1:]
         if len(outputs) != len(chosen) or result.outcome.limit:
             raise Refusal(

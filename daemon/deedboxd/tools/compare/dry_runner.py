@@ -14,14 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
-from deedboxd.config.effective import Effective
 from deedboxd.errors import Refusal
 from deedboxd.host.diagnosis import explain_failure
-from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Deed, Outcome
-from deedboxd.protocol import Deeds, Exited, Launch, Link, Released
-from deedboxd.runs.dry_run import in_throwaway
-from deedboxd.runs.launching import find_bubblewrap, plain_launch
+from deedboxd.protocol import Deeds, Exited, Launch, Link, Released, Throwaway
+from deedboxd.runs.orders import RunSpec, ThrowawaySpec, find_bubblewrap, make_launch
 from deedboxd.runs.wardens import Wardens
 
 T = TypeVar("T")
@@ -34,6 +31,7 @@ _KEPT_OUTPUT_BYTES = 1 << 18
 
 
 class DryResult(Struct, frozen=True):
+    launch: Launch
     outcome: Outcome
     deeds: list[Deed]
     left_out: int
@@ -45,14 +43,14 @@ class DryResult(Struct, frozen=True):
 class ThrowawayView:
     """One throwaway view. It covers what its first launch may write, and later launches share that."""
 
-    def __init__(self, link: Link, scratch: str) -> None:
-        self._link, self._scratch = link, scratch
-        self._first: Launch | None = None
+    def __init__(self, link: Link, scratch: str, folders: Folders) -> None:
+        self._link, self._scratch, self._folders = link, scratch, folders
+        self._covered: Throwaway | None = None
 
-    def run(self, launch: Launch, stdin: bytes = b"") -> DryResult:
-        launch = in_throwaway(launch, self._scratch)
-        self._first = self._first or launch
-        launch = replace(launch, run=secrets.token_hex(6), throwaway=self._first.throwaway)
+    def run(self, spec: RunSpec, stdin: bytes = b"") -> DryResult:
+        spec = replace(spec, throwaway=ThrowawaySpec(self._scratch, shared=self._covered))
+        launch = make_launch(secrets.token_hex(6), spec, self._folders, find_bubblewrap(spec.effective.files))
+        self._covered = launch.throwaway
         (out, their_out), (err, their_err) = os.pipe(), os.pipe()
         theirs = [_pipe_holding(stdin), their_out, their_err]
         self._link.send(launch, theirs)
@@ -65,7 +63,7 @@ class ThrowawayView:
         if exited.error:
             error = f"{exited.error}: {stderr.strip()}" if stderr.strip() else exited.error
             raise Refusal(explain_failure(error) if exited.no_sandbox else error)
-        return DryResult(exited.outcome, deeds, left_out, stdout, stderr)
+        return DryResult(launch, exited.outcome, deeds, left_out, stdout, stderr)
 
     def _follow(self) -> tuple[Exited, list[Deed], int]:
         exited, left_out = None, 0
@@ -97,18 +95,6 @@ class DryRunner:
         self._links: set[Link] = set()
         self._stopped = False
 
-    def launch(
-        self,
-        command: str | tuple[str, ...],
-        context: Context,
-        effective: Effective,
-        env: dict[str, str],
-        commit: str = "",
-    ) -> Launch:
-        """Orders that only a ThrowawayView may carry out."""
-        bwrap = find_bubblewrap(effective.files)
-        return plain_launch("compare", command, context, effective, self.folders, commit, bwrap, env)
-
     @contextmanager
     def view(self) -> Iterator[ThrowawayView]:
         link, _ = self._wardens.take()
@@ -118,7 +104,7 @@ class DryRunner:
                     raise Refusal("the comparison was stopped")
                 self._links.add(link)
             self._wardens.prepare()
-            yield ThrowawayView(link, self._wardens.scratch)
+            yield ThrowawayView(link, self._wardens.scratch, self.folders)
         finally:
             with self._lock:
                 self._links.discard(link)

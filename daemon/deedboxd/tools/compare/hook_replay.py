@@ -18,8 +18,8 @@ from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Commands
 from deedboxd.policy.regex import searcher
 from deedboxd.policy.terms import Policy
-from deedboxd.protocol import Launch
 from deedboxd.rules.claude import Claude
+from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.dry_runner import DryRunner, ThrowawayView
 from deedboxd.tools.compare.examples import commands_in
@@ -104,13 +104,12 @@ class Replay(ExitStack):
 
     def _run(self, hook: Hook, text: str) -> Answer:
         root = self._agent.effective.project.root
-        if isinstance(hook.command, str):
-            argv = (*self._launch.argv[:2], hook.command)
-        else:
-            argv = tuple(_ROOT_VARIABLE.sub(lambda _: root, word) for word in hook.command)
+        command = hook.command
+        if not isinstance(command, str):
+            command = tuple(_ROOT_VARIABLE.sub(lambda _: root, word) for word in command)
         stdin = json.dumps(payload(hook, text, self._cwd, root), separators=(",", ":"), ensure_ascii=False)
-        launch = replace(self._launch, argv=argv, timeout=hook.seconds)
-        result = self._view.run(launch, stdin.encode(errors="replace") + b"\n")
+        spec = replace(self._spec, command=command, timeout=hook.seconds)
+        result = self._view.run(spec, stdin.encode(errors="replace") + b"\n")
         status = None if result.outcome.limit == "timeout" else result.outcome.status
         answer = read_answer(hook, Reply(status, result.stdout, result.stderr))
         if not answer.fault:
@@ -127,7 +126,7 @@ class Replay(ExitStack):
         return self.enter_context(self._runner.view())
 
     @cached_property
-    def _launch(self) -> Launch:
+    def _spec(self) -> RunSpec:
         """The walls are the profile's. No rule on commands binds a hook, just as under the agent."""
         context, effective = self._agent.context, self._agent.effective
         terms = effective.policy.terms
@@ -138,7 +137,7 @@ class Replay(ExitStack):
         )
         # Agents start hooks where they were started themselves, which is usually the root.
         context = replace(context, cwd=effective.project.root)
-        return self._runner.launch("", context, replace(effective, policy=policy), env)
+        return RunSpec(command="", context=context, effective=replace(effective, policy=policy), env=env)
 
 
 def guesses_for(agent: AgentSetup, hook: Hook) -> list[str]:
