@@ -1,4 +1,4 @@
-"""deedbox cache: list or clear what runs have written to the package caches."""
+"""deedbox cache: list or clear what runs have written to the package caches and to /var/tmp."""
 
 import argparse
 import fcntl
@@ -20,7 +20,8 @@ _SIDE_LAYERS, _PROJECT = "layers", "project"
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="deedbox cache",
-        description="What runs write to a cache lies in a layer of their project's. Yours is never changed.",
+        description="What runs write to a cache or to /var/tmp lies in a layer of their project's. "
+        "Your own files there are never changed.",
     )
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
     actions.add_parser("list", help="show each project's layers and their sizes (the default)")

@@ -20,7 +20,9 @@ GUARD_RANK = 1 << 20
 FOUND_RANK = 0
 PRIVATE_HOME = "home is private"
 OWN = "built-in"
-PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+# The project's sessions share this one, and it outlasts them.
+LASTING_TMP = "/var/tmp"
+PRIVATE_FOLDERS = ("/tmp", LASTING_TMP, "/dev/shm")
 
 # Variables that move a folder out of home. Entries for the usual place then apply to both.
 MOVED_BY = {

@@ -23,7 +23,6 @@ from deedboxd.policy.deeds import DRY_SESSION, RunRecord
 from deedboxd.policy.environment import Scrubbed, scrub, without_strays
 from deedboxd.policy.profile import Mode, Profile
 from deedboxd.protocol import Launch
-from deedboxd.runs.conversation_tmp import tmp_folder
 from deedboxd.runs.conversations import folder_of
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.idle_rules import idle_rule_lines
@@ -31,6 +30,7 @@ from deedboxd.runs.kept_shell import in_kept_shell
 from deedboxd.runs.orders import JobState, RunSpec, ThrowawaySpec, find_bubblewrap, make_launch
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.signing import signing_for
+from deedboxd.runs.tmp_folders import tmp_folders
 from deedboxd.runs.tracking import BRIEF_COMMAND, Tracked
 from deedboxd.runs.wire import read_resources
 from deedboxd.runs.withheld import check_withheld
@@ -132,7 +132,8 @@ def _prepare_in(
         resources=read_resources(start),
         return_file=os.path.normpath(os.fsdecode(start.return_file)) if start.return_file else "",
         cgroup=wardens.cgroup,
-        tmp=tmp_folder(daemon, start.session, profile),
+        # A CI job's temporary files end with it, so that they reach no later job on the same runner.
+        tmp={} if context.step else tmp_folders(daemon, start.session, effective),
         signing=signing_for(session, profile, context.env, wardens.scratch),
         job=caller.job,
         throwaway=ThrowawaySpec(wardens.scratch, lists_changes=True) if start.dry_run else None,

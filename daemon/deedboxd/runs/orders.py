@@ -30,8 +30,8 @@ from deedboxd.policy.mount_plan import Mount, Plan
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch, Throwaway
-from deedboxd.runs.conversation_tmp import with_tmp
 from deedboxd.runs.signing import Signing
+from deedboxd.runs.tmp_folders import with_tmp
 
 
 class JobState(Protocol):
@@ -72,8 +72,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     resources: Resources = STARTED_WITH
     return_file: str = ""
     cgroup: str = ""
-    # The folder of the host that is the session's /tmp, if it is not in memory.
-    tmp: str | None = None
+    # The host's folders behind /tmp and /var/tmp, where these are not in memory.
+    tmp: dict[str, str] = {}
     extra_mounts: tuple[Mount, ...] = ()
     signing: Signing | None = None
     job: JobState | None = None

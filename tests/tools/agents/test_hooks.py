@@ -161,7 +161,7 @@ def test_a_file_tool_cannot_write_what_the_host_would_run(box):
     box.host("git init -q")
     for path in (
         ".git/hooks/pre-commit", ".git/config", ".deedbox.toml", ".claude/settings.local.json",
-        "~/.claude/settings.json", "~/.cache/pip/x", "/var/tmp/x", box.root / "deedbox/bin/deedbox",
+        "~/.claude/settings.json", "~/.cache/pip/x", "/dev/shm/x", box.root / "deedbox/bin/deedbox",
         "~/.claude/plans/../settings.json",
     ):  # fmt: skip
         assert hook(box, "claude", tool_call("claude", box.project, "write", path)).decision == "deny", path

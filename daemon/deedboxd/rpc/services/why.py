@@ -33,7 +33,7 @@ Finding = tuple[str, str, Judgement]
 _DECISIONS = {"allow": "allowed", "deny": "denied", "ask": "asked", "audit": "audited"}
 _PORTS = {"http": 80, "https": 443, "ssh": 22, "git": 9418}
 _CLEAR_HOST = re.compile(r"\w+://\S+|[\w.-]+:\d+|[\d.]{7,}|\[?[\da-fA-F]*:[\da-fA-F:.]+(\](:\d+)?)?")
-_NOT_THE_HOSTS = {"private": "this is the session's own copy", "cache": "this is the project's own copy"}
+_NOT_THE_HOSTS = {"private": "this is the sandbox's own copy", "cache": "this is the project's own copy"}
 
 
 class Rules(rules_pb2_grpc.RulesServicer):

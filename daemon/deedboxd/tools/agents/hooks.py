@@ -22,10 +22,10 @@ from deedboxd.policy.deeds import Deed, Kind, Outcome
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Profile
 from deedboxd.runs import conversations
-from deedboxd.runs.conversation_tmp import tmp_folder
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import new_record
 from deedboxd.runs.notices import denial_lines
+from deedboxd.runs.tmp_folders import tmp_folders
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.briefing import briefing, repository_lines
@@ -225,8 +225,8 @@ class _Hook:
 
     def _other_tool(self, tool: Tool) -> Answer:
         deeds, asked, effective = [], None, self._effective()
-        folder = tmp_folder(self.daemon, self.session, effective.profile)
-        if folder and (paths := tmp_file(self.event, tool, folder, effective.files)):
+        folders = tmp_folders(self.daemon, self.session, effective)
+        if paths := tmp_file(self.event, tool, folders, effective.files):
             return self._in_tmp(tool, *paths)
         checked = check_tool(self.agent, self.event, tool, effective, self.context)
         for kind, target, judgement in checked:

@@ -23,8 +23,9 @@ import msgspec
 
 from deedboxd.host import procfs
 from deedboxd.host.kernel import stat_fields
-from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.file_entries import LASTING_TMP, OWN
 from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.files.change import Change
 
@@ -117,7 +118,8 @@ class Locks:
     def _is_lock(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         is_named = folder.endswith("/pids") or bool(_LOCK_NAME.search(name))
-        return is_named and self._files.write_entry(path).level != "private"
+        # No other session sees a private folder, but for this one.
+        return is_named and (within(path, LASTING_TMP) or self._files.write_entry(path).level != "private")
 
     def _number(self, path: str, found: os.stat_result) -> int | None:
         """The process number in the lock. What the warden cannot read, no program inside took for stale."""

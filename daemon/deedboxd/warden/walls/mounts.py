@@ -94,7 +94,9 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
             own = {"/dev": scratch + "/dev", "/proc": scratch + "/safe-proc"}.get(mount.path)
             return own or mount.path, MOUNT_ATTR_NOSUID | (0 if own else MOUNT_ATTR_RDONLY)
         case "private" if mount.content:
-            return os.fsdecode(mount.content), _WRITABLE
+            # A dry run's view of the caches is empty where it can have no overlay.
+            make_point(None, Mount("private", folder := os.fsdecode(mount.content)))
+            return folder, _WRITABLE
         case "private":
             return scratch + (mount.path if os.path.isdir(scratch + mount.path) else "/var/tmp"), _WRITABLE
         case "cache":
