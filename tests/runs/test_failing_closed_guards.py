@@ -59,6 +59,19 @@ def test_another_home_does_not_move_what_strict_hides(box):
     assert box.run(f"cat own {notes}", "-p", "strict", env={"HOME": str(box.root / "other")}).stdout == "ran "
 
 
+def test_a_runners_folder_that_cannot_be_listed_does_not_leave_its_credentials_open(box):
+    runner = box.root / "runner"
+    box.write(runner / ".credentials", "token")
+    (runner / "_work/_temp").mkdir(parents=True)
+    as_a_user = ["unshare", "--map-user=7", "--map-group=7", BIN / "deedbox", "run", "-p", "ci", "-c", "true"]
+    env = {"RUNNER_TEMP": str(runner / "_work/_temp")}
+    assert box.call(as_a_user, env=env).returncode == 0
+    runner.chmod(0o311)
+    result = box.call(as_a_user, env=env)
+    runner.chmod(0o755)
+    assert result.returncode == 125 and f"chmod u+rX {runner}" in result.stderr
+
+
 def test_a_folder_that_a_run_closed_does_not_hide_gits_settings_from_the_next(box):
     box.host(
         "git init -q; git config include.path ../conf/g; mkdir conf; git config -f conf/g core.hooksPath h"

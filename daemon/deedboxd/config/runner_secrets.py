@@ -160,7 +160,9 @@ def _included(config: str, home: str) -> Iterator[str]:
 
 
 def _list(folder: str) -> list[str]:
+    """Raises Refusal if a run might find a secret there that this cannot."""
     try:
         return sorted(os.listdir(folder))
-    except OSError:
+    except OSError as error:
+        disk.check_out_of_reach(folder, error)
         return []
