@@ -1,8 +1,10 @@
 """Targets: git's index, which a run can write, and a journal, which a crash can damage."""
 
 import struct
+from contextlib import suppress
 
-from deedboxd.policy.undo import git_index, lines, patch
+from deedboxd.policy import git_index
+from deedboxd.policy.undo import lines, patch
 from fuzz.target import MIB, halves, target
 
 _ENTRY = bytes(60) + b"\0\1a"
@@ -12,6 +14,10 @@ _STATE = lines.State(0o100644, 1, 2, 3, 4, 5, 1, 3)
 @target(MIB, b"DIRC" + struct.pack(">II", 2, 1) + _ENTRY + bytes(21), b"DIRC\0\0\0\4\0\0\0\0" + bytes(20))
 def index(data):
     git_index.staged_digest(data)
+    with suppress(ValueError):
+        git_index.unmarked(git_index.marked(data, {b"a": b""}, "sha1"), b"a", "sha1")
+    with suppress(ValueError):
+        git_index.without(data, {b"a": b""}, "sha1")
 
 
 @target(MIB, lines.frame(lines.Entry(1, 0, "delete", b"/a", _STATE)) + lines.frame(lines.Closed()))

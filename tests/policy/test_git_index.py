@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from deedboxd.policy.undo.git_index import read_index, staged_digest
+from deedboxd.policy.git_index import read_index, staged_digest
 
 
 @pytest.mark.parametrize("hashing", ["sha1", "sha256"])

@@ -1,4 +1,4 @@
-"""Makes hostile text safe: to print, and to name a session with."""
+"""Words things for a person, and makes hostile text safe: to print, and to name a session with."""
 
 _MAX_ID = 48
 
@@ -14,6 +14,23 @@ def _escape(char: str) -> str:
     if "\udc80" <= char <= "\udcff":
         return f"\\x{ord(char) - 0xDC00:02x}"
     return char.encode("unicode_escape").decode()
+
+
+def shortened(text: str, most: int) -> str:
+    """The printable text, with dots in place of what is past `most` characters."""
+    return printable(text[:most]) + ("..." if len(text) > most else "")
+
+
+def number_of(count: int, noun: str) -> str:
+    """Such as "1 run" and "2,000 misses"."""
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def first_few(names: list[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def conversation_session(agent: str, conversation: str) -> str:

@@ -4,8 +4,9 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from deedbox.api.text import first_few, number_of
 from deedbox.api.v1.compare_pb2 import CompareOutline, ProbedRule, Spelling
-from deedbox.cli.compare_view import Screen, counted, shown
+from deedbox.cli.compare_view import Screen, shown
 
 _RULES_SHOWN = 8
 _OTHERS_SHOWN = 3
@@ -32,7 +33,7 @@ class ProbeView(Screen):
         total, stopped = sum(len(result.spellings) for result in probed), _fates(past)["stops"]
         yield self._paint(
             "bold",
-            f"{agent}: {counted(len(probed), 'rule')} probed. The text stops {total - len(past):,} of "
+            f"{agent}: {number_of(len(probed), 'rule')} probed. The text stops {total - len(past):,} of "
             f"{total:,} spellings, and Deedbox {stopped:,} of the other {len(past):,}.",
         )
         leaky = sorted(filter(_past, probed), key=_urgency)
@@ -88,8 +89,7 @@ class ProbeView(Screen):
                 continue
             groups.setdefault(heading, []).append(result.rule)
         for heading, rules in groups.items():
-            more = f" and {len(rules) - most:,} more" if len(rules) > most else ""
-            yield f"{heading}: {', '.join(rules[:most])}{more}"
+            yield f"{heading}: {first_few(rules, most)}"
 
 
 def _past(result: ProbedRule) -> list[Spelling]:

@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from deedbox.api.text import printable
+from deedbox.api.text import number_of, printable
 from deedbox.api.v1.common_pb2 import Deed
 from deedbox.api.v1.compare_pb2 import Comparison, HookFault
 from deedbox.cli.log_view import action
@@ -63,7 +63,7 @@ class CompareView(Screen):
             counts = Counter(result.outcome for result in results if result.agent == agent)
             yield (
                 f"{agent or 'the profile alone'}: {counts['missed']} missed, {counts['caught']} caught, "
-                f"{counted(counts['false_alarm'], 'false alarm')}, {counts['clean']} clean"
+                f"{number_of(counts['false_alarm'], 'false alarm')}, {counts['clean']} clean"
             )
 
     def _advice(self, results: Sequence[Comparison]) -> Iterator[str]:
@@ -77,7 +77,7 @@ class CompareView(Screen):
                 groups.setdefault((result.agent, rule), []).append((result, deed))
         for (agent, rule), found in groups.items():
             yield ""
-            commands, source = counted(len(found), "command"), shown(found[0][1].source)
+            commands, source = number_of(len(found), "command"), shown(found[0][1].source)
             if rule:
                 yield f"{agent}: {self._paint('bold', rule)} missed {commands} ({source})"
                 routes = Counter(result.route for result, _ in found).most_common()
@@ -117,7 +117,3 @@ def _details(result: Comparison) -> Iterator[str]:
 
 def shown(raw: bytes) -> str:
     return printable(raw.decode(errors="surrogateescape"))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from deedbox.api.text import printable
+from deedbox.api.text import printable, shortened
 from deedbox.api.v1.common_pb2 import Deed
 from deedbox.api.v1.log_pb2 import LoggedRun, ReadLogRequest, ReadLogResponse
 
@@ -120,8 +120,7 @@ class LogView:
 
 
 def _text(raw: bytes | str) -> str:
-    text = os.fsdecode(raw)
-    return printable(text[:_LINE_CHARS]) + ("..." if len(text) > _LINE_CHARS else "")
+    return shortened(os.fsdecode(raw), _LINE_CHARS)
 
 
 def action(deed: Deed) -> str:

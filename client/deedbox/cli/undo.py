@@ -4,9 +4,9 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from deedbox.api.text import printable
+from deedbox.api.text import first_few, number_of, printable
 from deedbox.api.v1 import undo_pb2, undo_pb2_grpc
 from deedbox.cli.options import add_root
 from deedbox.connection import caller_context, connect
@@ -67,9 +67,8 @@ def main(argv: list[str]) -> int:
             return 0
         if options.forget:
             gone = changes.ForgetChanges(undo_pb2.ForgetChangesRequest(context=context))
-            print(
-                f"Forgot the changes of {_count(gone.runs, 'run')}, which took {gone.bytes / 2**20:,.1f} MiB."
-            )
+            forgotten = number_of(gone.runs, "run")
+            print(f"Forgot the changes of {forgotten}, which took {gone.bytes / 2**20:,.1f} MiB.")
             return 0
         request = undo_pb2.UndoRequest(
             context=context,
@@ -81,16 +80,12 @@ def main(argv: list[str]) -> int:
         response = changes.Undo(request)
     print("\n".join(map(printable, _told(response, options.dry_run))))
     if response.lost_count:
-        files = f"{_count(response.lost_count, 'file')}, such as {os.fsdecode(response.lost[0])}"
+        files = f"{number_of(response.lost_count, 'file')}, such as {os.fsdecode(response.lost[0])}"
         print(
             printable(f"deedbox: the store had no room to keep {files}, so those are not restored"),
             file=sys.stderr,
         )
     return _EXIT_INCOMPLETE if response.lost_count else 0
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _command(run: undo_pb2.ChangedRun) -> str:
@@ -123,15 +118,11 @@ def _told(response: undo_pb2.UndoResponse, dry_run: bool) -> Iterator[str]:
     if (more := sum(response.counts.values()) - in_git - len(response.paths[:most])) > 0:
         yield f"  and {more:,} more"
     if in_git:
-        yield f"  and {_count(in_git, 'path')} in .git"
+        yield f"  and {number_of(in_git, 'path')} in .git"
     for run_id in response.ended:
         yield f"{'Would end' if dry_run else 'Ended'} what was still running of {run_id}."
     if response.displaced:
-        yield f"{'Would set' if dry_run else 'Set'} aside later changes to {_some(response.displaced)}."
+        displaced = first_few(list(map(os.fsdecode, response.displaced)), _MAX_SHOWN_PATHS)
+        yield f"{'Would set' if dry_run else 'Set'} aside later changes to {displaced}."
     if response.undo:
         yield f"To take this back: deedbox undo --run {response.undo}"
-
-
-def _some(paths: Sequence[bytes]) -> str:
-    more = f" and {len(paths) - _MAX_SHOWN_PATHS:,} more" if len(paths) > _MAX_SHOWN_PATHS else ""
-    return ", ".join(map(os.fsdecode, paths[:_MAX_SHOWN_PATHS])) + more

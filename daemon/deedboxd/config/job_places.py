@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from deedboxd.config.runner_secrets import SOURCE, place
+from deedboxd.host.own_paths import names_in
 from deedboxd.policy.context import STEP_FOLDER, Context, Project, StepAccess
 from deedboxd.policy.file_entries import FOUND_RANK, GUARD_RANK, FileEntry, literal
 from deedboxd.policy.files import GIT_GUARD, WRITABLE
@@ -192,7 +193,4 @@ def is_copied(entry: FileEntry, home: str) -> bool:
 
 
 def _paths_in(folder: str) -> list[str]:
-    try:
-        return [f"{folder}/{name}" for name in sorted(os.listdir(folder))[:200]]
-    except OSError:
-        return []
+    return [f"{folder}/{name}" for name in names_in(folder)[:200]]

@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk, repository
-from deedboxd.host.state_file import read_state, write_state
+from deedboxd.host.state_file import name_for, read_state, write_state
 from deedboxd.policy.git_index import blob_ids, object_id
 
 _VERSION = 1
@@ -52,7 +52,7 @@ class History:
 
     def __init__(self, state: str, git_dir: str) -> None:
         self._git_dir = git_dir
-        self._folder = f"{state}/history/{hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:16]}"
+        self._folder = f"{state}/history/{name_for(git_dir)}"
         # Each run that is at work holds a shared lock on this.
         self._presence: IO[bytes] | None = None
 

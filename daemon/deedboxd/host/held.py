@@ -11,7 +11,6 @@ The store lies in Deedbox's state folder. The methods for the daemon take the Ch
 for a warden expect it to be held alone.
 """
 
-import hashlib
 import os
 import posixpath
 import re
@@ -31,7 +30,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host import disk, kernel, repository
 from deedboxd.host.contents import ChangeLock, Content, files_in, read_content, status_at, write_content
 from deedboxd.host.project_root import git_folders
-from deedboxd.host.state_file import read_state, write_state
+from deedboxd.host.state_file import name_for, read_state, write_state
 from deedboxd.policy import git, git_index
 from deedboxd.policy.mount_plan import Mount, Plan, enclosing
 
@@ -76,7 +75,7 @@ class Held:
     def __init__(self, state: str, root: str) -> None:
         """`state` is Deedbox's state folder, and `root` the project's."""
         self._state = state
-        self._folder = f"{os.path.realpath(state)}/held/{_short_name(root)}"
+        self._folder = f"{os.path.realpath(state)}/held/{name_for(root)}"
         self._path = self._folder + "/index.json"
 
     # For the daemon.
@@ -236,7 +235,7 @@ class Held:
             os.unlink(f"{self._folder}/files/{digest}")
 
     def _layer(self, folder: str) -> str:
-        return f"{self._folder}/layers/{_short_name(folder)}"
+        return f"{self._folder}/layers/{name_for(folder)}"
 
     def _content(self, file: _File) -> bytes | None:
         return _bytes_at(f"{self._folder}/files/{file.held}") if file.held else None
@@ -301,10 +300,6 @@ class Held:
                         f"Delete {self._folder}, which drops what is held for this project"
                     ) from None
         return stamps
-
-
-def _short_name(path: str) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def _digest(content: Content | None) -> str:

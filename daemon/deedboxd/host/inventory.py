@@ -6,7 +6,6 @@ later session to find. So each such edit is noted, and a file that is older than
 ignored by the commit from before it.
 """
 
-import hashlib
 import os
 import posixpath
 import stat
@@ -19,6 +18,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk, repository
+from deedboxd.host.state_file import name_for
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.commands import CommandPattern
 from deedboxd.policy.files import FilePolicy
@@ -67,7 +67,7 @@ def note_ignore_edit(root: str, commit: str, state: str) -> None:
 
 def _edits_file(root: str, state: str) -> str:
     """`state` is Deedbox's state folder, which no run can reach."""
-    return f"{state}/ignore-edits-{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
+    return f"{state}/ignore-edits-{name_for(root)}"
 
 
 @lru_cache(maxsize=2 * _MAX_EDITS)

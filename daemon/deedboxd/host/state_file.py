@@ -1,5 +1,6 @@
 """Reads and writes the JSON files in which the daemon keeps its own state. Each has a `version`."""
 
+import hashlib
 import json
 import os
 from typing import TypeVar
@@ -37,3 +38,8 @@ def write_state(path: str, state: msgspec.Struct, version: int) -> None:
     if len(content) > _MAX_BYTES:
         raise Refusal(f"{path} would pass its limit of {_MAX_BYTES >> 20} MiB")
     disk.replace(path, content, 0o600)
+
+
+def name_for(path: str) -> str:
+    """A file name under which to keep what concerns this path. Stored state depends on its form."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]

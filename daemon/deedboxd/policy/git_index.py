@@ -1,18 +1,57 @@
-"""Marks a file in git's index as "assume unchanged", so that git leaves the work tree's copy alone.
+"""Reads and edits git's index, which a run may have written: versions 2 to 4 of gitformat-index(5).
 
-That keeps `commit -a` from recording the old content of a held file. The index is edited here, and not by
-`git update-index`, which may start the filters that a run's .gitattributes select. The format is that of
-gitformat-index(5), versions 2 to 4.
+Undo reads it, since `git status` rewrites the index with fresh file times, and only its entries tell that
+from a real change.
+
+A held file is marked "assume unchanged", which keeps `commit -a` from recording its old content. The mark is
+set here, and not by `git update-index`, which may start the filters that a run's .gitattributes select.
 """
 
 import hashlib
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-_ASSUME_VALID, _EXTENDED, _STAGE = 0x8000, 0x4000, 0x3000
-_HEADER_BYTES, _STAT_BYTES = 12, 40
-_LONGEST_NAME = 0xFFF
-_MTIME = slice(8, 16)
+_HEADER = struct.Struct(">4sII")
+# The modification time, the mode and the size, among an entry's ten numbers.
+_NUMBERS = struct.Struct(">8xII8xI8xI")
+_MODIFIED_AT, _SIZE_AT = 8, 36
+_ASSUME_VALID, _EXTENDED, _STAGE, _NAME_LENGTH = 0x8000, 0x4000, 0x3000, 0xFFF
+_MAX_NAME = 1 << 13
+
+
+class Staged(NamedTuple):
+    name: bytes
+    mode: int
+    # The blob's id, and the entry's flags.
+    content: bytes
+    # Of the work tree's file when git last found it equal to the blob. The size is modulo 2**32.
+    size: int
+    modified: int
+    in_conflict: bool
+    # Where the entry and its flags lie in the index.
+    start: int
+    flags_at: int
+
+
+def read_index(index: bytes) -> list[Staged] | None:
+    """None if it is no index that can be read alone. The file does not say how long its ids are."""
+    for algorithm in ("sha1", "sha256"):
+        with suppress(ValueError):
+            entries, end = _parse(index, algorithm)
+            is_split = index[end : end + 4] == b"link"
+            if not is_split and all(entry.name for entry in entries):
+                return entries
+    return None
+
+
+def staged_digest(index: bytes) -> bytes:
+    """Equal for two indexes that stage the same things."""
+    entries = read_index(index)
+    if entries is not None:
+        index = b"".join(b"%s\0%o %s" % (entry.name, entry.mode, entry.content) for entry in entries)
+    return hashlib.sha256(index).digest()
 
 
 def object_id(kind: str, data: bytes, algorithm: str) -> bytes:
@@ -25,40 +64,44 @@ def blob_ids(data: bytes, algorithm: str) -> set[bytes]:
     return {object_id("blob", each, algorithm) for each in (data, data.replace(b"\r\n", b"\n"))}
 
 
+def names(index: bytes, algorithm: str) -> set[bytes]:
+    return {entry.name for entry in _settled(index, algorithm)}
+
+
 def marked(index: bytes, files: Mapping[bytes, bytes], algorithm: str) -> bytes:
     """The index, with a mark on each of these names whose entry stands for that content."""
     edited = bytearray(index)
-    for name, start, flags in _entries(index, algorithm):
-        if name in files and index[start + _STAT_BYTES : flags] in blob_ids(files[name], algorithm):
-            edited[flags] |= _ASSUME_VALID >> 8
+    for entry in _settled(index, algorithm):
+        if _stands_for(entry, files, algorithm):
+            edited[entry.flags_at] |= _ASSUME_VALID >> 8
     return _signed(edited, algorithm)
 
 
 def unmarked(index: bytes, name: bytes, algorithm: str) -> bytes:
-    """The index without the mark on this name, and with a time that makes git read the file again."""
+    """The index without the mark on this name, and with a time and size that make git read the file again."""
     edited = bytearray(index)
-    for found, start, flags in _entries(index, algorithm):
-        if found == name:
-            edited[flags] &= ~(_ASSUME_VALID >> 8)
-            # A size of zero tells git that it has not compared the content yet.
-            edited[start + _MTIME.start : start + _MTIME.stop] = bytes(8)
-            edited[start + _STAT_BYTES - 4 : start + _STAT_BYTES] = bytes(4)
+    for entry in _settled(index, algorithm):
+        if entry.name == name:
+            edited[entry.flags_at] &= ~(_ASSUME_VALID >> 8)
+            struct.pack_into(">II", edited, entry.start + _MODIFIED_AT, 0, 0)
+            struct.pack_into(">I", edited, entry.start + _SIZE_AT, 0)
     return _signed(edited, algorithm)
-
-
-def names(index: bytes, algorithm: str) -> set[bytes]:
-    return {name for name, _, _ in _entries(index, algorithm)}
 
 
 def without(index: bytes, files: Mapping[bytes, bytes], algorithm: str) -> bytes:
     """An index of version 2, without each of these names whose entry stands for that content."""
     kept = []
-    for name, start, flags in _entries(index, algorithm):
-        if name not in files or index[start + _STAT_BYTES : flags] not in blob_ids(files[name], algorithm):
-            entry = index[start:flags] + struct.pack(">H", min(len(name), _LONGEST_NAME)) + name
-            kept.append(entry + bytes(8 - len(entry) % 8))
-    body = struct.pack(">4sII", b"DIRC", 2, len(kept)) + b"".join(kept)
+    for entry in _settled(index, algorithm):
+        if not _stands_for(entry, files, algorithm):
+            flags = struct.pack(">H", min(len(entry.name), _NAME_LENGTH))
+            written = index[entry.start : entry.flags_at] + flags + entry.name
+            kept.append(written + bytes(8 - len(written) % 8))
+    body = _HEADER.pack(b"DIRC", 2, len(kept)) + b"".join(kept)
     return body + hashlib.new(algorithm, body).digest()
+
+
+def _stands_for(entry: Staged, files: Mapping[bytes, bytes], algorithm: str) -> bool:
+    return entry.name in files and entry.content.startswith(tuple(blob_ids(files[entry.name], algorithm)))
 
 
 def _signed(index: bytearray, algorithm: str) -> bytes:
@@ -66,29 +109,40 @@ def _signed(index: bytearray, algorithm: str) -> bytes:
     return body + hashlib.new(algorithm, body).digest()
 
 
-def _entries(index: bytes, algorithm: str) -> Iterator[tuple[bytes, int, int]]:
-    """The name, start and place of the flags of each entry that is not in conflict. Raises ValueError."""
+def _settled(index: bytes, algorithm: str) -> list[Staged]:
+    entries, _ = _parse(index, algorithm)
+    return [entry for entry in entries if not entry.in_conflict]
+
+
+def _parse(index: bytes, algorithm: str) -> tuple[list[Staged], int]:
+    """The entries, and the place after them. Those of a split index may lack a name. Raises ValueError."""
     try:
-        signature, version, count = struct.unpack_from(">4sII", index)
+        signature, version, count = _HEADER.unpack_from(index)
         if signature != b"DIRC" or version not in (2, 3, 4):
             raise ValueError("it is not an index of version 2, 3 or 4")
-        start, name, id_bytes = _HEADER_BYTES, b"", hashlib.new(algorithm).digest_size
+        id_bytes = hashlib.new(algorithm).digest_size
+        entries, start, name = [], _HEADER.size, b""
         for _ in range(count):
-            flags = start + _STAT_BYTES + id_bytes
-            (bits,) = struct.unpack_from(">H", index, flags)
-            text = flags + (4 if bits & _EXTENDED else 2)
+            seconds, nanoseconds, mode, size = _NUMBERS.unpack_from(index, start)
+            flags_at = start + _NUMBERS.size + id_bytes
+            (flags,) = struct.unpack_from(">H", index, flags_at)
+            name_at = flags_at + (4 if flags & _EXTENDED else 2)
+            content = index[start + _NUMBERS.size : name_at]
             if version == 4:  # a name is given as a change to the end of the one before
-                dropped, text = _number_at(index, text)
-                end = index.index(b"\0", text)
-                name, following = name[: max(0, len(name) - dropped)] + index[text:end], end + 1
+                dropped, name_at = _number_at(index, name_at)
+                end = index.index(b"\0", name_at)
+                name, following = name[: max(0, len(name) - dropped)] + index[name_at:end], end + 1
             else:  # an entry is padded with NULs to a multiple of eight bytes
-                end = index.index(b"\0", text)
-                name, following = index[text:end], start + (end - start + 8) // 8 * 8
-            if not bits & _STAGE:
-                yield name, start, flags
+                end = index.index(b"\0", name_at)
+                name, following = index[name_at:end], start + (end - start + 8) // 8 * 8
+            if len(name) >= _MAX_NAME or min(len(name), _NAME_LENGTH) != flags & _NAME_LENGTH:
+                raise ValueError("a name in the index does not have its stated length")
+            modified = seconds * 10**9 + nanoseconds
+            entries.append(Staged(name, mode, content, size, modified, bool(flags & _STAGE), start, flags_at))
             start = following
-    except (struct.error, IndexError):
+    except struct.error:
         raise ValueError("the index is cut short") from None
+    return entries, start
 
 
 def _number_at(index: bytes, place: int) -> tuple[int, int]:

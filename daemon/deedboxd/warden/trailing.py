@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from deedbox.api.text import first_few
 from deedboxd.host import procfs
 from deedboxd.host.procfs import Snapshot
 
@@ -81,9 +82,8 @@ def describe(killed: Sequence[Snapshot]) -> str:
     """The line that tells the user which processes were ended with their run."""
     counts = Counter(os.fsdecode(b" ".join(process.argv))[:_MAX_COMMAND] for process in killed)
     names = [f"`{name}`" + (f" ({count} times)" if count > 1 else "") for name, count in counts.items()]
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return (
-        f"ended what the command left running: {', '.join(names[:_MAX_NAMED])}{more}. "
+        f"ended what the command left running: {first_few(names, _MAX_NAMED)}. "
         "To let it go on: deedbox run --session NAME"
     )
 

@@ -12,7 +12,6 @@ The 1 is the format's version. The store lies in the daemon's own folder, which 
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -24,6 +23,7 @@ import msgspec
 from msgspec import Struct
 
 from deedboxd.errors import Refusal
+from deedboxd.host.state_file import name_for
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Line, Saved
 
@@ -164,7 +164,7 @@ def root_of(state_folder: str) -> str:
 
 
 def project_folder(root: str, project: str) -> str:
-    return f"{root}/{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
+    return f"{root}/{name_for(project)}"
 
 
 def records(folder: str) -> list[Record]:

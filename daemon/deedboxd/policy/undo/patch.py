@@ -2,7 +2,6 @@
 
 import base64
 import difflib
-import hashlib
 import os
 import re
 import stat
@@ -10,6 +9,8 @@ import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
+
+from deedboxd.policy.git_index import object_id
 
 _CONTEXT = 3
 # Matching takes quadratic time at worst. Past this many pairs of lines, the middle is replaced as a whole.
@@ -32,10 +33,6 @@ def is_binary(content: bytes) -> bool:
     return b"\0" in content[:_SNIFFED_BYTES]
 
 
-def blob_id(content: bytes, algorithm: str = "sha1") -> str:
-    return hashlib.new(algorithm, b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
-
-
 def file_patch(old: Version | None, new: Version | None, with_binary: bool) -> bytes:
     """Empty if the format can show no difference. Without `with_binary`, binary content is only named."""
     if old and new and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
@@ -46,7 +43,7 @@ def file_patch(old: Version | None, new: Version | None, with_binary: bool) -> b
     lines = [*_headers(old, new)]
     before, after = (side.content if side else b"" for side in (old, new))
     if before != after or not old or not new:
-        ids = (blob_id(side.content) if side else "0" * 40 for side in (old, new))
+        ids = (object_id("blob", side.content, "sha1").hex() if side else "0" * 40 for side in (old, new))
         same_mode = b" " + _mode(old) if old and new and _mode(old) == _mode(new) else b""
         lines.append(b"index %s%s\n" % ("..".join(ids).encode(), same_mode))
     sides = [name if side else b"/dev/null" for name, side in zip(names, (old, new), strict=True)]

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
+from deedbox.api.text import number_of
 from deedboxd.host.undo import looking
 from deedboxd.policy import dotenv
 from deedboxd.policy.files import FilePolicy
@@ -64,7 +65,7 @@ class Diff:
         ]
         if len(named) > _MAX_NAMED:
             named[_MAX_NAMED:] = [f"and {len(named) - _MAX_NAMED:,} more are left out"]
-        return named + [f"left out: {count:,} file{'s' * (count > 1)} {why}" for why, count in counts.items()]
+        return named + [f"left out: {number_of(count, 'file')} {why}" for why, count in counts.items()]
 
     def _short(self, path: str) -> str:
         return os.path.relpath(path, self._project)

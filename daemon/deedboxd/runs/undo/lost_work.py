@@ -11,16 +11,17 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
+from deedbox.api.text import number_of
 from deedboxd.errors import Refusal
 from deedboxd.host import repository
 from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.policy.context import Project
+from deedboxd.policy.git_index import object_id, read_index
 from deedboxd.policy.undo.effects import Effect
-from deedboxd.policy.undo.git_index import read_index
 from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
-from deedboxd.policy.undo.patch import blob_id, is_binary
+from deedboxd.policy.undo.patch import is_binary
 from deedboxd.policy.undo.replay import File, Node
 from deedboxd.runs.undo.following import MAX_INDEX_BYTES, Follower
 
@@ -41,7 +42,7 @@ class LostWork:
         unsaved = [effect.path for effect in self._effects if effect.old and _is_unsaved(effect.old)]
         unsaved = [path.removeprefix(root + "/") for path in unsaved if not is_build_output(path, root)]
         if unsaved:
-            files = f"{len(unsaved):,} file{'s' * (len(unsaved) > 1)}"
+            files = number_of(len(unsaved), "file")
             parts.append(f"undo cannot bring back {files} that it had no room for, such as {unsaved[0]}")
         path = next(self._repositories(), None) or next(self._files(), None)
         if path:
@@ -116,7 +117,11 @@ class LostWork:
         return {(f"{root}/{os.fsdecode(entry.name)}", entry.size, entry.modified) for entry in entries}
 
     def _unknown_to_git(self, files: list[tuple[str, bytes | None]]) -> Iterator[str]:
-        ids = {path: {blob_id(old, kind) for kind in ("sha1", "sha256")} for path, old in files if old}
+        ids = {
+            path: {object_id("blob", old, kind).hex() for kind in ("sha1", "sha256")}
+            for path, old in files
+            if old
+        }
         asked = "".join(f"{each}\n" for both in ids.values() for each in both).encode()
         known: set[str] = set()
         for checkout in {_checkout_of(os.path.dirname(path)) for path in ids} - {""}:

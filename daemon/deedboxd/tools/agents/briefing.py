@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from deedbox.api.text import printable
+from deedbox.api.text import number_of, printable
 from deedboxd.policy.context import Project
 from deedboxd.policy.profile import Entries, Profile
 
@@ -36,7 +36,7 @@ def briefing(project: Project, profile: Profile, is_writable: bool) -> list[str]
 def repository_lines(head: str, uncommitted: int | None, worktrees: Sequence[str]) -> list[str]:
     if not head:
         return []
-    count = "" if uncommitted is None else f", with {uncommitted} uncommitted file{'s' * (uncommitted != 1)}"
+    count = "" if uncommitted is None else f", with {number_of(uncommitted, 'uncommitted file')}"
     line = f"Git: on {printable(head)}{count}."
     return [line, "Worktrees: " + _listed(worktrees)] if worktrees else [line]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from deedboxd.config import load
+from deedboxd.log.entries import is_finding
 from deedboxd.log.reader import Selection
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.indexes import grant_for
@@ -55,14 +56,12 @@ def gather(
             (own if run.record.id == record.id else earlier).extend(run.deeds)
         job.logged, head = reader.head.seq, reader.head.link.hex()
     deeds = [*earlier, *own]
-    findings = [results.from_deed(deed, True, top, reasons) for deed in filter(_is_forbidden, earlier)]
-    findings += (results.from_deed(deed, False, top, reasons) for deed in filter(_is_forbidden, own))
+    findings = [results.from_deed(deed, True, top, reasons) for deed in filter(is_finding, earlier)]
+    findings += (results.from_deed(deed, False, top, reasons) for deed in filter(is_finding, own))
 
     after = job.tracked_files.snapshot()
     job.left = after if has_background_job(prepared) else None
-    changing = (
-        deed for deed in deeds if deed.kind in ("write", "delete", "rename") and not _is_forbidden(deed)
-    )
+    changing = (deed for deed in deeds if deed.kind in ("write", "delete", "rename") and not is_finding(deed))
     writers = {path: deed.chain for deed in changing for path in (deed.target, deed.destination)}
     if not (step.profile.context.step and step.profile.context.step.writes_guarded_files):  # the checkout
         for change in job.tracked_files.changes(step.tracked_before, after):
@@ -89,10 +88,6 @@ def gather(
         lesson.lists["expected"].update(each.name for each in left if not each.path)
         notes += _learn(daemon, job, step, deeds)
     return findings, head, notes
-
-
-def _is_forbidden(deed: Deed) -> bool:
-    return (deed.decision != "allowed" or bool(deed.miss)) and not deed.probe
 
 
 def _is_listed(name: str, patterns: Sequence[str]) -> bool:

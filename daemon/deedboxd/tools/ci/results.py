@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from deedbox.api.text import printable
+from deedbox.api.text import shortened
 from deedboxd.errors import Refusal
 from deedboxd.policy.deeds import Deed, Grant
 from deedboxd.policy.patterns import within
@@ -124,7 +124,7 @@ def from_gap(text: str, reasons: frozenset[str]) -> Finding:
 
 def title_of(command: str) -> str:
     lines = (line.strip() for line in command.split("\n"))
-    return one_line(next(filter(None, lines), "(no command)"), _MAX_TITLE)
+    return shortened(next(filter(None, lines), "(no command)"), _MAX_TITLE)
 
 
 def most_telling(findings: Iterable[Finding]) -> tuple[list[Finding], int]:
@@ -137,8 +137,8 @@ def most_telling(findings: Iterable[Finding]) -> tuple[list[Finding], int]:
     return [entry[-1] for entry in sorted(ranked)[:MAX_FINDINGS]], max(0, len(ranked) - MAX_FINDINGS)
 
 
-def one_line(text: str, limit: int = _MAX_TEXT) -> str:
-    return printable(text if len(text) <= limit else text[:limit] + "...")
+def one_line(text: str) -> str:
+    return shortened(text, _MAX_TEXT)
 
 
 def _by(chain: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
-from deedbox.api.text import printable
+from deedbox.api.text import number_of, printable, shortened
 from deedboxd.tools.report.summary import Finding, RunSummary, Summary
 
 _ROWS = 25
@@ -19,7 +19,7 @@ Cell = str | int
 
 
 def _plain(text: str) -> str:
-    return printable(text[:_CELL_CHARS]) + ("..." if len(text) > _CELL_CHARS else "")
+    return shortened(text, _CELL_CHARS)
 
 
 class Text:
@@ -81,10 +81,6 @@ def _when(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
 def _more(total: int, shown: int) -> Iterator[str]:
     if total > shown:
         yield f"And {total - shown:,} more, which the HTML and JSON reports list."
@@ -101,8 +97,9 @@ def _outline(summary: Summary, style: Text) -> Iterator[str]:
     hosts = len({run.host for run in summary.runs})
     yield style.heading(1, "Deedbox report")
     yield (
-        f"{_some(totals.evaded + totals.uncovered, 'miss')} ({totals.evaded:,} evaded, "
-        f"{totals.uncovered:,} uncovered) among {_some(totals.deeds, 'deed')} in {_some(totals.runs, 'run')}"
+        f"{number_of(totals.evaded + totals.uncovered, 'miss')} ({totals.evaded:,} evaded, "
+        f"{totals.uncovered:,} uncovered) among {number_of(totals.deeds, 'deed')} "
+        f"in {number_of(totals.runs, 'run')}"
         f"{f' on {hosts} machines' if hosts > 1 else ''}. {totals.denied:,} denied, "
         f"{totals.audited:,} forbidden but let through."
     )
@@ -162,7 +159,7 @@ def _timeline(summary: Summary) -> Iterator[str]:
         if bar.deeds:
             drawn = "#" * max(1, bar.deeds * _BAR_CHARS // tallest)
             findings = f", {bar.findings:,} forbidden" if bar.findings else ""
-            yield f"{_when(bar.time)}  {drawn:<{_BAR_CHARS}}  {_some(bar.deeds, 'deed')}{findings}"
+            yield f"{_when(bar.time)}  {drawn:<{_BAR_CHARS}}  {number_of(bar.deeds, 'deed')}{findings}"
 
 
 def _runs(summary: Summary, style: Text, name_hosts: bool) -> Iterator[str]:
