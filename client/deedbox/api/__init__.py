@@ -11,6 +11,8 @@ EXIT_FAILED = 125
 
 # Inside a run, this holds its id.
 RUN_VARIABLE = "DEEDBOX_RUN"
+# Where an agent's commands ask about their own session.
+INQUIRY_SOCKET = "/dev/deedbox-inquiries"
 
 # Where Deedbox looks for a program to start outside. A caller's PATH may hold a folder that a run wrote.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/nix/var/nix/profiles/default/bin"

@@ -6,9 +6,11 @@ import os
 import sys
 from collections.abc import Iterator
 
+from deedbox import inside
 from deedbox.api import EXPORT_VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, log_pb2, log_pb2_grpc
+from deedbox.api.v1.inquiries_pb2 import Inquiry
 from deedbox.cli.log_view import LogView
 from deedbox.connection import connect
 
@@ -76,18 +78,26 @@ def main(argv: list[str]) -> int:
     )
     if not narrowed and not args.json:
         request.runs.last = _LATEST_RUNS
-    with connect() as channel:
-        stub = log_pb2_grpc.LogStub(channel)
-        if args.verify:
-            head = "" if args.verify is True else printable(args.verify.strip())
-            return _show_verdict(stub.VerifyLog(log_pb2.VerifyLogRequest(earlier_head=head)), args.json)
-        lines = _json_page if args.json else LogView(request, wants_colour()).page
-        for page in stub.ReadLog(request):
-            if page.warning:
-                print(f"deedbox: {page.warning}", file=sys.stderr)
-            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines(page))
-            sys.stdout.buffer.flush()
+    if args.verify:
+        head = "" if args.verify is True else printable(args.verify.strip())
+        with connect() as channel:
+            verdict = log_pb2_grpc.LogStub(channel).VerifyLog(log_pb2.VerifyLogRequest(earlier_head=head))
+        return _show_verdict(verdict, args.json)
+    lines = _json_page if args.json else LogView(request, wants_colour()).page
+    for page in _pages(request):
+        if page.warning:
+            print(f"deedbox: {page.warning}", file=sys.stderr)
+        sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines(page))
+        sys.stdout.buffer.flush()
     return 0
+
+
+def _pages(request: log_pb2.ReadLogRequest) -> Iterator[log_pb2.ReadLogResponse]:
+    if inside.is_in_agents_shell():
+        yield from inside.ask(Inquiry(log=request)).pages
+    else:
+        with connect() as channel:
+            yield from log_pb2_grpc.LogStub(channel).ReadLog(request)
 
 
 def wants_colour() -> bool:

@@ -4,9 +4,14 @@ import argparse
 import json
 import os
 import shlex
+from collections.abc import Iterator
 
+from deedbox import inside
+from deedbox.api.subjects import absolute, kinds_of
 from deedbox.api.text import printable
 from deedbox.api.v1 import why_pb2, why_pb2_grpc
+from deedbox.api.v1.common_pb2 import Context
+from deedbox.api.v1.inquiries_pb2 import Inquiry
 from deedbox.cli.options import parse_with_command
 from deedbox.connection import caller_context, connect
 
@@ -29,19 +34,33 @@ def main(argv: list[str]) -> int:
     parser.add_argument("subject", nargs="*", metavar="SUBJECT", help="quote a command that has options")
     options = parse_with_command(parser, argv)
     words = options.subject
-    request = why_pb2.WhyRequest(
-        context=caller_context(options.profile, options.agent),
-        subject=os.fsencode(words[0] if len(words) == 1 else shlex.join(words)),
-        kind=options.kind,
-    )
-    with connect() as channel:
-        explanations = why_pb2_grpc.ExplanationsStub(channel).Why(request).explanations
+    subject = words[0] if len(words) == 1 else shlex.join(words)
+    if inside.is_in_agents_shell():
+        if options.profile or options.agent:
+            parser.error("inside the sandbox the session's own policy answers, so leave out -p and --agent")
+        explanations = list(_from_inside(subject, options.kind))
+    else:
+        context = caller_context(options.profile, options.agent)
+        request = why_pb2.WhyRequest(context=context, subject=os.fsencode(subject), kind=options.kind)
+        with connect() as channel:
+            explanations = list(why_pb2_grpc.ExplanationsStub(channel).Why(request).explanations)
     for explanation in explanations:
         fields = {name: os.fsdecode(getattr(explanation, name)) or None for name in _FIELDS}
         print(json.dumps(fields) if options.json else _describe(fields))
     if not explanations and not options.json:
         print("The last run was denied nothing.")
     return 0
+
+
+def _from_inside(subject: str, given: str | None) -> Iterator[why_pb2.Explanation]:
+    """The daemon follows no link for a run, so a path is resolved here, as the run sees it."""
+    cwd, home = os.getcwd(), os.path.expanduser("~")
+    for kind in [given] if given or not subject else kinds_of(subject, cwd, home):
+        text = os.path.realpath(absolute(subject, cwd, home)) if subject and kind == "path" else subject
+        request = why_pb2.WhyRequest(
+            context=Context(cwd=os.fsencode(cwd)), subject=os.fsencode(text), kind=kind
+        )
+        yield from inside.ask(Inquiry(why=request)).why.explanations
 
 
 def _describe(fields: dict[str, str | None]) -> str:

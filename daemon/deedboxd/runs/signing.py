@@ -7,26 +7,23 @@ lets only a run whose profile names a key connect to it. The key is the profile'
 import json
 import os
 import shlex
-import socket
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from deedbox.api.folders import short_path
 from deedboxd.errors import Refusal
 from deedboxd.host import logins
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.profile import Profile
 from deedboxd.policy.signing import MAX_OBJECT_BYTES, is_git_object
 from deedboxd.runs import signing_stub
+from deedboxd.runs.session_socket import serve
 from deedboxd.runs.sessions import Session
 
 _STUB = "/dev/deedbox/sign"
-_WAIT_SECONDS = 5
 
 _signers: "WeakKeyDictionary[Session, _Signer]" = WeakKeyDictionary()
 _starting = threading.Lock()
@@ -62,26 +59,14 @@ def signing_for(session: Session, profile: Profile, env: Mapping[str, str], scra
 
 
 class _Signer:
-    """Answers one request at a time, until the session ends."""
-
     def __init__(self, session: Session) -> None:
         # Those of the session's latest run that may sign.
         self.key_and_env: tuple[str, Mapping[str, str]] = ("", {})
-        folder, path = short_path(session.scratch + signing_stub.SOCKET)
-        try:
-            listener = socket.create_server(path, family=socket.AF_UNIX)
-        finally:
-            os.close(folder)
-        listener.settimeout(1)
-        threading.Thread(target=self._serve, args=[listener, session], daemon=True).start()
+        serve(session, signing_stub.SOCKET, MAX_OBJECT_BYTES, self._answer)
 
-    def _serve(self, listener: socket.socket, session: Session) -> None:
-        with listener:
-            while not session.ending:
-                with suppress(OSError), listener.accept()[0] as client, client.makefile("rb") as request:
-                    client.settimeout(_WAIT_SECONDS)
-                    signature, messages = self._sign(request.read(MAX_OBJECT_BYTES + 1))
-                    client.sendall(json.dumps({"signature": signature, "messages": messages}).encode())
+    def _answer(self, content: bytes) -> Iterator[bytes]:
+        signature, messages = self._sign(content)
+        yield json.dumps({"signature": signature, "messages": messages}).encode()
 
     def _sign(self, content: bytes) -> tuple[str, str]:
         if not is_git_object(content):

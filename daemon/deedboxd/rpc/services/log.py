@@ -43,7 +43,7 @@ class LogService(log_pb2_grpc.LogServicer):
                     selection = reader.resolve(selection)
                 after = seen.seq if reader.holds(seen) else 0
                 bare = not (after or selection.missed or selection.denied)
-                yield from _pages(reader.runs(selection, after), bare)
+                yield from pages(reader.runs(selection, after), bare)
                 seen = reader.head
             if not request.follow:
                 return
@@ -161,7 +161,7 @@ def _parts(runs: Iterable[StoredRun], bare: bool) -> Iterator[tuple[log_pb2.Logg
             yield part, size + len(part.command) + 100
 
 
-def _pages(runs: Iterable[StoredRun], bare: bool) -> Iterator[log_pb2.ReadLogResponse]:
+def pages(runs: Iterable[StoredRun], bare: bool) -> Iterator[log_pb2.ReadLogResponse]:
     host = printable(os.uname().nodename)
     parts: list[log_pb2.LoggedRun] = []
     filled = 0

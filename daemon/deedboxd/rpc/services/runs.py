@@ -11,6 +11,7 @@ from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
 from deedboxd.errors import Refusal
+from deedboxd.rpc.inquiries import with_inquiries
 from deedboxd.runs import launching, running
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Caller, Prepared
@@ -77,7 +78,12 @@ class Runs(runs_pb2_grpc.RunsServicer):
             )
 
     def _prepare(self, start: runs_pb2.Start) -> Prepared:
-        return launching.prepare(self._daemon, start, Caller(read_context(start.context)))
+        """Adds what only the user's own runs get, and neither a CI step nor a remote caller's run."""
+        context = read_context(start.context)
+        prepared = launching.prepare(self._daemon, start, Caller(context))
+        if context.agent and not start.dry_run:
+            return with_inquiries(self._daemon, prepared, context)
+        return prepared
 
     def ListSessions(
         self, request: runs_pb2.ListSessionsRequest, context: grpc.ServicerContext

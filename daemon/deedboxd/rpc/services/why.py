@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import dropwhile, groupby
 from urllib.parse import urlsplit
 
 import grpc
+from msgspec import Struct
 
+from deedbox.api.subjects import absolute, kinds_of
 from deedbox.api.text import printable
 from deedbox.api.v1 import rules_pb2, rules_pb2_grpc, why_pb2, why_pb2_grpc
 from deedboxd.config.effective import Effective, load_effective
@@ -17,6 +19,7 @@ from deedboxd.config.rulebook import load_rules
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project, project_for
 from deedboxd.log.reader import Selection
+from deedboxd.log.store import Log
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.allow_command import allow_command, grant_of
 from deedboxd.policy.commands import Program
@@ -32,8 +35,18 @@ Finding = tuple[str, str, Judgement]
 
 _DECISIONS = {"allow": "allowed", "deny": "denied", "ask": "asked", "audit": "audited"}
 _PORTS = {"http": 80, "https": 443, "ssh": 22, "git": 9418}
-_CLEAR_HOST = re.compile(r"\w+://\S+|[\w.-]+:\d+|[\d.]{7,}|\[?[\da-fA-F]*:[\da-fA-F:.]+(\](:\d+)?)?")
 _NOT_THE_HOSTS = {"private": "this is the sandbox's own copy", "cache": "this is the project's own copy"}
+
+
+class Question(Struct, frozen=True):
+    subject: str
+    caller: Context
+    effective: Effective
+    # Makes a path real. For a run it follows no link, since that would tell where a hidden one leads.
+    resolve: Callable[[str], str]
+
+    def path_of(self, word: str) -> str:
+        return self.resolve(absolute(word, self.caller.cwd, self.caller.home))
 
 
 class Rules(rules_pb2_grpc.RulesServicer):
@@ -54,31 +67,42 @@ class Explanations(why_pb2_grpc.ExplanationsServicer):
 
     def Why(self, request: why_pb2.WhyRequest, context: grpc.ServicerContext) -> why_pb2.WhyResponse:
         subject = os.fsdecode(request.subject)
-        if request.kind not in ("", *_EXPLAINERS) or "\0" in subject:
-            raise Refusal("the subject must be a path, a host or a command")
         if not subject:
-            return why_pb2.WhyResponse(explanations=(*self._last_denials(), *self._last_withheld(request)))
+            denied = denials(self._daemon.log, Selection(last=True, denied=True))
+            return why_pb2.WhyResponse(explanations=(*denied, *self._last_withheld(request)))
         caller = read_context(request.context)
-        effective = load_effective(caller, self._daemon.folders)
-        kinds = [request.kind] if request.kind else _kinds(subject, caller)
-        found = (finding for kind in kinds for finding in _EXPLAINERS[kind](subject, caller, effective))
-        return why_pb2.WhyResponse(explanations=(_message(each, effective.project.root) for each in found))
+        question = Question(subject, caller, load_effective(caller, self._daemon.folders), os.path.realpath)
+        kinds = [request.kind] if request.kind else kinds_of(subject, caller.cwd, caller.home)
+        return why_pb2.WhyResponse(explanations=explain(question, kinds))
 
     def _last_withheld(self, request: why_pb2.WhyRequest) -> Iterator[why_pb2.Explanation]:
         if request.context.cwd:
             caller = read_context(request.context)
             root = find_project(caller.cwd, caller.home).root
-            for name, reason in self._daemon.withheld.of(root).items():
-                yield _message(_withheld(name, reason), root)
+            yield from withheld_variables(self._daemon.withheld.of(root), root)
 
-    def _last_denials(self) -> Iterator[why_pb2.Explanation]:
-        for run, deed in self._daemon.log.deeds(Selection(last=True, denied=True)):
-            judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
-            target = shlex.join(deed.argv) if deed.kind == "exec" else deed.target
-            message = _message((deed.kind, target, judgement), run.project)
-            if grant := grant_of(deed):
-                message.allow = allow_command(grant, run.project)
-            yield message
+
+def explain(question: Question, kinds: list[str]) -> list[why_pb2.Explanation]:
+    if not set(kinds) <= _EXPLAINERS.keys() or "\0" in question.subject + question.caller.cwd:
+        raise Refusal("the subject must be a path, a host or a command")
+    if kinds == ["command"] and question.subject.removeprefix("$") in question.caller.env:
+        kinds = ["variable"]
+    found = (finding for kind in kinds for finding in _EXPLAINERS[kind](question))
+    return [_message(finding, question.effective.project.root) for finding in found]
+
+
+def denials(log: Log, selection: Selection) -> Iterator[why_pb2.Explanation]:
+    for run, deed in log.deeds(selection):
+        judgement = Judgement("deny", deed.rule, deed.source, grant=deed.grant, note=deed.note)
+        target = shlex.join(deed.argv) if deed.kind == "exec" else deed.target
+        message = _message((deed.kind, target, judgement), run.project)
+        if grant := grant_of(deed):
+            message.allow = allow_command(grant, run.project)
+        yield message
+
+
+def withheld_variables(reasons: Mapping[str, str], root: str) -> Iterator[why_pb2.Explanation]:
+    return (_message(_withheld(name, reason), root) for name, reason in reasons.items())
 
 
 def _message(finding: Finding, root: str) -> why_pb2.Explanation:
@@ -95,49 +119,28 @@ def _message(finding: Finding, root: str) -> why_pb2.Explanation:
     )
 
 
-def _kinds(subject: str, caller: Context) -> list[str]:
-    """Every reading that the subject's form allows: `notes.md` could be a file or a host."""
-    if os.path.lexists(_absolute(subject, caller)):
-        return ["path"]
-    if subject.removeprefix("$") in caller.env:
-        return ["variable"]
-    if _CLEAR_HOST.fullmatch(subject):
-        return ["host"]
-    if re.search(r"\s", subject):
-        # `~/My Notes/new.txt` is a path, and `./deploy.sh a/b` a command.
-        in_folder = "/" in subject and os.path.isdir(os.path.dirname(_absolute(subject, caller)))
-        runs_file = os.path.isfile(_absolute((subject.split() or [""])[0], caller))
-        return ["path"] if (in_folder or subject[0] in "/~") and not runs_file else ["command"]
-    if "/" in subject or subject[0] in ".~":
-        return ["path"]
-    return ["host", "path"] if "." in subject else ["command"]
-
-
-def _absolute(subject: str, caller: Context) -> str:
-    return os.path.join(caller.cwd, re.sub(r"^~(?=/|$)", lambda _: caller.home, subject))
-
-
-def _path(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
-    path = os.path.realpath(_absolute(subject, caller))
+def _path(question: Question) -> Iterator[Finding]:
+    path, effective = question.path_of(question.subject), question.effective
     yield "read", path, effective.files.judge("read", path)
     judgement = effective.files.judge("write", path)
     note = _NOT_THE_HOSTS.get(effective.files.write_entry(path).level)
     yield "write", path, Judgement("allow", note=note) if judgement.action == "allow" else judgement
 
 
-def _host(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
+def _host(question: Question) -> Iterator[Finding]:
+    subject = question.subject
     bare_ipv6 = subject.count(":") > 1 and "[" not in subject and "//" not in subject
     try:
         url = urlsplit(subject if "://" in subject else f"//[{subject}]" if bare_ipv6 else "//" + subject)
         host, port = url.hostname or "", url.port or _PORTS.get(url.scheme, 443)
     except ValueError as error:
         raise Refusal(f"{subject!r} is not a host: {error}") from None
-    yield "connect", f"{host}:{port}", effective.network.judge_host(host, port)
+    yield "connect", f"{host}:{port}", question.effective.network.judge_host(host, port)
 
 
-def _variable(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
-    name = subject.removeprefix("$")
-    reason = scrub(caller.env, effective.profile).withheld.get(name)
+def _variable(question: Question) -> Iterator[Finding]:
+    name = question.subject.removeprefix("$")
+    reason = scrub(question.caller.env, question.effective.profile).withheld.get(name)
     yield _withheld(name, reason) if reason else ("variable", name, Judgement("allow"))
 
 
@@ -145,7 +148,8 @@ def _withheld(name: str, reason: str) -> Finding:
     return "variable", name, Judgement("deny", f"withheld, since {reason}", grant=Grant("env.pass", name))
 
 
-def _command(subject: str, caller: Context, effective: Effective) -> Iterator[Finding]:
+def _command(question: Question) -> Iterator[Finding]:
+    subject, caller, effective = question.subject, question.caller, question.effective
     withheld = scrub(caller.env, effective.profile).withheld
     yield from (_withheld(name, withheld[name]) for name in sorted(expanded(subject, withheld)))
     verdict = effective.rulebook.verdict(subject, caller.cwd)
@@ -166,7 +170,7 @@ def _command(subject: str, caller: Context, effective: Effective) -> Iterator[Fi
     for part in parts:
         if argv := tuple(dropwhile(re.compile(r"\w+=").match, part)):
             found = shutil.which(argv[0], path=caller.env.get("PATH")) if "/" not in argv[0] else None
-            path = os.path.realpath(found or _absolute(argv[0], caller))
+            path = question.path_of(found or argv[0])
             names = frozenset(map(os.path.basename, (argv[0], path)))
             program = Program(names, argv[1:], argv[0], path, caller.cwd)
             judgement = effective.policy.commands.judge([program], Verdict())
