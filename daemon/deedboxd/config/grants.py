@@ -4,7 +4,7 @@ The file lies in the daemon's state folder, which no run can reach. So its grant
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -14,6 +14,7 @@ from deedboxd.host.state_file import read_state, write_state
 from deedboxd.policy.allow_command import OPTIONS, PATH_KEYS, WORDS
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.keys import KEYS
+from deedboxd.policy.layer import BUILT_IN
 from deedboxd.policy.profile import Setting
 
 FORMAT_VERSION = 1
@@ -45,6 +46,16 @@ def as_setting(grant: Grant) -> Setting:
 
 def as_grant(setting: Setting) -> Grant:
     return Grant(setting.key, str(setting.value))
+
+
+def without_lifted(settings: Sequence[Setting]) -> list[Setting]:
+    """Leaves out each of the default's hidden places, such as ~/.aws, that a grant names whole.
+
+    The two would tie, and the stricter win. It still does against a `hide` that anyone else wrote.
+    """
+    shown = {each.value for each in settings if (each.key, each.source) == ("files.show", GRANTED)}
+    lifted = {Setting("files.hide", value, BUILT_IN + "default") for value in shown}
+    return [setting for setting in settings if setting not in lifted]
 
 
 def read_grants(folders: Folders, root: str) -> list[Setting]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedboxd.config.extra_folders import extra_folders, settings_file
-from deedboxd.config.grants import read_grants, store_path
+from deedboxd.config.grants import read_grants, store_path, without_lifted
 from deedboxd.config.layers import Reader
 from deedboxd.config.logins import needed_by
 from deedboxd.config.registries import find_logins, find_registries
@@ -115,6 +115,7 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     admin.add_file(CEILING)
     ceiling = _ceiling(admin, project, context)
     settings = [*review.base.settings, *own, *chosen.settings, *filter(ceiling.permits, review.granted)]
+    settings = without_lifted(settings)
     named = (Setting("env.pass", name, NAMED) for name in context.named)
     settings += (*context.inline, *filter(ceiling.permits, named))
     if agents_file := settings_file(project, context):

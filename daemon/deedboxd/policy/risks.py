@@ -80,6 +80,8 @@ def _path_risk(key: str, path: str, profile: Profile, root: str, home: str) -> s
         return "A run can then read your documents and your other projects."
     hidden = (from_profile(entry.value, root, home) for entry in profile.files.hide)
     is_kept_secret = any(pattern.covers(path) and not within(home, pattern.base) for pattern in hidden)
+    if is_kept_secret and key == "files.write":
+        return _WHOLE_HOST + "a run can then read the keys there, and set what their tools run outside."
     if is_kept_secret or SECRET.search(path):
         return "That looks like a key or a login. A run can then read it, and the agent's model can too."
     return ""

@@ -58,6 +58,29 @@ def test_a_variable_and_a_key_are_given_only_by_name(box):
     assert box.run(**show).stdout == "API_TOKEN=value\nkey"
 
 
+def test_a_whole_folder_of_keys_opens_with_a_warning_unless_someone_chose_to_hide_it(box):
+    box.host("mkdir ~/.aws ~/.ssh; echo aws > ~/.aws/key; echo ssh > ~/.ssh/key")
+    show = "cat ~/.aws/key ~/.ssh/key"
+    assert "leave out --shared" in refusal(box, "--shared", "~/.aws") and box.run(show).stdout == ""
+    assert "a key or a login" in allow(box, "~/.aws") and "a key or a login" in allow(box, "--list")
+    assert box.run(show).stdout == "aws\n" and box.run("touch ~/.aws/x").returncode != 0
+    assert "whole host" in allow(box, "--write", "~/.aws") and box.run("touch ~/.aws/x").returncode == 0
+    box.write(".deedbox.toml", '[files]\nhide = ["~/.aws"]\n')
+    assert box.run(show).stdout == "" and ".deedbox.toml" in refusal(box, "~/.aws")
+
+
+def test_one_grant_is_listed_and_revoked_as_one(box):
+    box.host("mkdir ~/out ~/real; ln -s real ~/link")
+    allow(box, "--write", "~/out")
+    at_terminal(box, b"y", "~/link")
+    assert allow(box, "--list").splitlines()[1:] == [
+        f"  read and write {box.home}/out",
+        f"  read {box.home}/real",
+    ]
+    assert allow(box, "--revoke", "~/out", "~/link").count("Revoked") == 2
+    assert "no grants" in allow(box, "--list")
+
+
 def test_a_grant_needs_no_trust_and_gives_none(box):
     box.write(".deedbox.toml", '[network]\nallow = ["a.test"]\ndeny = ["b.test"]\n')
     allow(box, "c.test")

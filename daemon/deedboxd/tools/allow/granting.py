@@ -3,12 +3,11 @@
 import os
 
 from deedboxd.config import load
-from deedboxd.config.grants import as_grant, change_grants, read_grants
+from deedboxd.config.grants import as_grant, change_grants, read_grants, without_lifted
 from deedboxd.config.profile_edits import change_profile
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, WORDS, allow_command
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.risks import risk_of
 from deedboxd.tools.allow.offer import Offer
 from deedboxd.tools.allow.offers import Offers
 
@@ -24,6 +23,9 @@ def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
         return ""
     if is_key:
         raise Refusal("a signing key is yours alone, so leave out --shared")
+    review = load.review_project(offers.project, offers.context, offers.folders)
+    if without_lifted(both := [*review.base.settings, *settings]) != both:
+        raise Refusal("a profile cannot open a whole place of keys, so leave out --shared")
     change = change_profile(offers.project, offers.context, offers.folders, settings, write=True, vouch=True)
     if not change.written:
         return f"A profile has that already, so {change.path} is unchanged."
@@ -33,10 +35,10 @@ def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
 
 
 def granted(offers: Offers) -> list[Offer]:
-    ceiling, profile = load.read_ceiling(offers.project, offers.context), offers.profile()
+    ceiling = load.read_ceiling(offers.project, offers.context)
     listed = []
-    for setting in read_grants(offers.folders, offers.project.root):
-        warning = risk_of(setting, profile, offers.project.root, offers.context.home)
+    for setting in _as_made(offers, read_grants(offers.folders, offers.project.root)):
+        warning = offers.risk(setting)
         path = offers.path_of(setting) if setting.key in PATH_KEYS else "/"
         if not ceiling.permits(setting):
             warning = f"Not in force: the administrator's ceiling in {ceiling.path} does not permit it."
@@ -59,15 +61,26 @@ def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
         if wanted.key == "files.show" and (dropped := offers.held.drop(offers.path_of(wanted))):
             return [dropped]
         found = _alike(offers, wanted, stored)
-    if not found and wanted.key in PATH_KEYS:
-        target = offers.path_setting(wanted.key, os.path.realpath(offers.path_of(wanted)))
-        found = _alike(offers, target, stored)
+        if wanted.key in PATH_KEYS:
+            real = offers.path_setting(wanted.key, os.path.realpath(offers.path_of(wanted)))
+            found += (each for each in _alike(offers, real, stored) if each not in found)
     if not found:
         if others := _alike(offers, wanted, list(offers.profile().settings)):
             raise Refusal(f"that comes from {others[0].source}, so remove it there")
         raise Refusal(f"{offers.project.root} has no grant of {word}. See: deedbox allow --list")
     change_grants(offers.folders, offers.project.root, remove=found)
-    return [_described(offers, setting) for setting in found]
+    return [_described(offers, setting) for setting in _as_made(offers, found)]
+
+
+def _as_made(offers: Offers, settings: list[Setting]) -> list[Setting]:
+    """Leaves out each `show` that only makes another grant's path reachable, as itself or by a link."""
+    paths = {each: offers.path_of(each) for each in settings if each.key in PATH_KEYS}
+
+    def serves_another(show: Setting) -> bool:
+        real = os.path.realpath(paths[show])
+        return any(other != show and path == real for other, path in paths.items())
+
+    return [each for each in settings if each.key != "files.show" or not serves_another(each)]
 
 
 def _word_of(setting: Setting) -> object:

@@ -21,7 +21,7 @@ from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.endpoints import WEB_PORTS, parse_endpoint
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.policy.merge import describe
+from deedboxd.policy.merge import describe, merge
 from deedboxd.policy.patterns import from_profile
 from deedboxd.policy.profile import Profile, Setting
 from deedboxd.policy.risks import RUNS_OUTSIDE, risk_of
@@ -111,6 +111,12 @@ class Offers:
         review = load.review_project(self.project, self.context, self.folders)
         return load.assemble(review, self.project, self.context, {})
 
+    def risk(self, setting: Setting) -> str:
+        """It is judged without the grants, since one may have lifted the `hide` that marks a key."""
+        review = load.review_project(self.project, self.context, self.folders)
+        profile = merge([*review.base.settings, *review.own.settings])
+        return risk_of(setting, profile, self.project.root, self.context.home)
+
     def policy(self, added: Sequence[Setting] = ()) -> Policy:
         """The policy with these grants. Naming a profile leaves out whatever would need trust."""
         context = replace(self.context, profile=self.context.profile or "default", vouched=tuple(added))
@@ -139,7 +145,7 @@ class Offers:
         """The first setting is the grant itself. Any others only make it reachable."""
         self.check_ceiling(settings)
         grant, policy = settings[0], self.policy(settings)
-        risk = risk_of(grant, policy.terms.profile, self.project.root, self.context.home)
+        risk = self.risk(grant)
         still = self._judge(grant, policy)
         if grant.key == "files.write" and self.policy().files.write_entry(self.path_of(grant)).runs_outside:
             risk = RUNS_OUTSIDE
