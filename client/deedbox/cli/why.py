@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
     if inside.is_in_agents_shell():
         if options.profile or options.agent:
             parser.error("inside the sandbox the session's own policy answers, so leave out -p and --agent")
-        explanations = list(_from_inside(subject, options.kind))
+        explanations = list(_from_inside(subject, options.kind or ""))
     else:
         context = caller_context(options.profile, options.agent)
         request = why_pb2.WhyRequest(context=context, subject=os.fsencode(subject), kind=options.kind)
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _from_inside(subject: str, given: str | None) -> Iterator[why_pb2.Explanation]:
+def _from_inside(subject: str, given: str) -> Iterator[why_pb2.Explanation]:
     """The daemon follows no link for a run, so a path is resolved here, as the run sees it."""
     cwd, home = os.getcwd(), os.path.expanduser("~")
     for kind in [given] if given or not subject else kinds_of(subject, cwd, home):

@@ -11,7 +11,7 @@ from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
 from deedboxd.errors import Refusal
-from deedboxd.rpc.inquiries import with_inquiries
+from deedboxd.rpc.services.inquiries import with_inquiries
 from deedboxd.runs import launching, running
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Caller, Prepared
