@@ -113,6 +113,8 @@ def _add_copilot_rules(flags: dict[str, list[str]]) -> None:
                     name, _, word = word.partition("=")
                 if word and name in ("--deny-tool", "--allow-tool"):
                     flags[name].append(word)
+                elif word and name == "--allow-url":
+                    flags["--allow-tool"] += [f"url({url})" for url in word.split(",")]
             return
 
 

@@ -18,13 +18,13 @@ from deedboxd.policy.profile import Profile
 _mask = lru_cache(maxsize=32)(dotenv.mask)
 
 
-def read_regular(path: str) -> bytes | None:
+def read_regular(path: str, limit: int = dotenv.MAX_BYTES) -> bytes | None:
     """The start of a regular file whose path holds no symlink, or None."""
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             return None
         with open(kernel.open_real(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(dotenv.MAX_BYTES + 1)
+            return file.read(limit + 1)
     except OSError:
         return None
 

@@ -184,7 +184,7 @@ class NetworkPolicy:
     def _restriction(self, action: str, host: Host, port: int | None) -> Judgement | None:
         found = Judgement("deny" if action == "deny" else "ask")
         for rule in self._rules:
-            if rule.action == action and _in_domain(rule.host or "", str(host)):
+            if rule.action == action and in_domain(rule.host or "", str(host)):
                 return replace(found, rule=rule.text, source=rule.source, by_agent=True)
         for entry in self.network.deny if action == "deny" else self.network.ask:
             if parse_endpoint(entry.value).closes(host, port):
@@ -254,7 +254,7 @@ def _path_pattern(request: Request) -> str:
     return shared + ("*/**" if shared.rpartition("/")[2] else "**")
 
 
-def _in_domain(pattern: str, host: str) -> bool:
+def in_domain(pattern: str, host: str) -> bool:
     """A WebFetch domain: a leading `*.` is any subdomain, and any other `*` stays within a label."""
     if pattern == "*":
         return True

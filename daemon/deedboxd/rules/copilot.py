@@ -1,6 +1,7 @@
 """Copilot CLI's `--deny-tool` and `--allow-tool`, which go by a command's stem: `rm`, or `git push`."""
 
 import re
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -50,11 +51,12 @@ def _add(listed: Listed, rule: Rule, kind: str, content: str, place: Place) -> N
             else coverage.anchored(place.root, "**/" + content.removeprefix("./"))
         )
         listed.add(replace(rule, write=coverage.unless_blanket(path, place)))
-    elif kind == "url" and (url := _URL.fullmatch(content)) and rule.action == "deny":
+    elif kind == "url" and (url := _URL.fullmatch(content)):
         page = (url[4] or "").rstrip("/*")
         start = f"{url[1] or 'https'}://{url[2] or '*'}{url[3] or ''}{page}"
         host = None if page or url[3] else coverage.host_unless_blanket(url[2])
-        listed.add(replace(rule, host=host), lambda command: _fetches(command, start))
+        test = partial(_fetches, start=start) if rule.action == "deny" else None
+        listed.add(replace(rule, host=host), test)
     else:
         listed.add(rule)
         if kind != "shell" and kind.lower() in ("bash", "shell"):

@@ -114,9 +114,14 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
         resources=spec.resources,
         cgroup=spec.cgroup,
         throwaway=_throwaway(view, plan, effective.caches) if view else None,
-        servers=f"{folders.runtime}/servers/{os.path.basename(effective.caches)}" if shares_servers else "",
+        servers=servers_folder(folders, effective) if shares_servers else "",
         journal=spec.journal,
     )
+
+
+def servers_folder(folders: Folders, effective: Effective) -> str:
+    """Where a project's conversations keep a socket, named for its port, for each of their servers."""
+    return f"{folders.runtime}/servers/{os.path.basename(effective.caches)}"
 
 
 def _mounts(spec: RunSpec, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:

@@ -186,8 +186,10 @@ def test_a_search_of_home_is_refused_and_one_of_the_project_is_not(box):
     assert hook(box, "claude", grep | {"tool_input": {"pattern": "."}}).raw == {}
 
 
-def test_only_a_fetch_of_a_denied_host_is_refused_and_both_are_logged(box):
-    box.write(".deedbox.toml", '[network]\ndeny = ["*.bad.test"]\nask = ["maybe.test"]\n')
+def test_a_fetch_follows_the_profiles_lists_and_is_logged(box):
+    box.write(
+        ".deedbox.toml", '[network]\ndeny = ["*.bad.test"]\nask = ["maybe.test"]\nallow = ["docs.test"]\n'
+    )
     box.cli("trust")
     for agent in TOOLS["fetch"]:
         assert (

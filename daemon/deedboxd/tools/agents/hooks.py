@@ -16,6 +16,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.host.project_root import find_project
 from deedboxd.policy.agent_rules import Verdict
+from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
 from deedboxd.policy.deeds import Deed, Kind, Outcome
@@ -228,7 +229,7 @@ class _Hook:
         folders = tmp_folders(self.daemon, self.session, effective)
         if paths := tmp_file(self.event, tool, folders, effective.files):
             return self._in_tmp(tool, *paths)
-        checked = check_tool(self.agent, self.event, tool, effective, self.context)
+        checked = check_tool(self.agent, self.event, tool, effective, self.context, self.daemon.folders)
         for kind, target, judgement in checked:
             if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
                 # The agent applies its own ask rules to its own tools.
@@ -250,7 +251,11 @@ class _Hook:
             return Answer()
         note = self._movement() if tool.use in _EDITS and self.agent.hears_before else ""
         if asked:
-            return Answer(decision="ask", reason=f"deedbox: {printable(asked.rule or '')} asks about this")
+            reason = f"{asked.rule} asks about this"
+            if asked.grant:
+                lifting = allow_command(asked.grant, self.project.root)
+                reason = f"the profile does not list this host. To allow it for good: {lifting}"
+            return Answer(decision="ask", reason="deedbox: " + printable(reason))
         return Answer(note=note)
 
     def _in_tmp(self, tool: Tool, inside: str, outside: str) -> Answer:

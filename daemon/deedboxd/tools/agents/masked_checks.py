@@ -5,21 +5,17 @@ that would print or overwrite such a secret is refused, and the model is sent to
 """
 
 import os
-import re
-from fnmatch import fnmatchcase
 
-from deedboxd.config.dotenv_files import find_masked, is_ignored
+from deedboxd.config.dotenv_files import find_masked
 from deedboxd.config.effective import Effective
 from deedboxd.host.masked_files import read_regular
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.patterns import within
-from deedboxd.policy.regex import searcher
 from deedboxd.tools.agents.events import Event, Tool
+from deedboxd.tools.agents.searches import Search
 
-_PATTERN_KEYS = ("pattern", "Query", "query")
-_FILTER_KEYS = ("glob", "include", "include_pattern", "Includes")
 _USE_A_SHELL = "a shell command shows it without its secrets"
 
 
@@ -36,8 +32,9 @@ def masked_refusal(event: Event, tool: Tool, path: str, effective: Effective) ->
     below = [
         each for each in effective.facts.home.cleaned if within(each, path) and _is_masked(each, effective)
     ]
+    search = Search(event, path)
     for found in find_masked(files, effective.masked, thorough=True):
-        if within(found.file.path, path) and _would_print(event, found.file.path, found.real):
+        if within(found.file.path, path) and search.would_print(found.file.path, found.real):
             below.append(found.file.path)
     return _denial(f"{min(below)} is masked", min(below), note, effective) if below else None
 
@@ -52,32 +49,3 @@ def _is_masked(path: str, effective: Effective) -> bool:
 
 def _denial(rule: str, path: str, note: str, effective: Effective) -> Judgement:
     return Judgement("deny", rule, OWN, grant=Grant("files.show", effective.files.spell(path)), note=note)
-
-
-def _would_print(event: Event, path: str, content: bytes) -> bool:
-    """Searches skip what git ignores, unless a filter names it. Any match counts, for the lines around it."""
-    arguments = event.arguments
-    globs = [
-        word for key in _FILTER_KEYS for word in re.findall(r"[^\s,'\"\[\]]+", str(arguments.get(key, "")))
-    ]
-    wanted = [glob for glob in globs if not glob.startswith("!")]
-    if any(_fits(glob[1:], path) for glob in globs if glob.startswith("!") and "{" not in glob):
-        return False
-    if wanted and not any(_fits(glob, path) for glob in wanted):
-        return False
-    if not wanted and not arguments.get("no_ignore") and is_ignored(path):
-        return False
-    pattern = next((arguments[key] for key in _PATTERN_KEYS if isinstance(arguments.get(key), str)), "")
-    text = content.decode(errors="replace")
-    try:
-        return pattern.lower() in text.lower() or searcher("(?ims)" + pattern)(text)
-    except ValueError:
-        return True
-
-
-def _fits(glob: str, path: str) -> bool:
-    """A choice in braces is taken for anything, if one of its words occurs in the name."""
-    name, last = os.path.basename(path), glob.rpartition("/")[2]
-    if "{" in glob or "}" in glob:
-        return any(word in name for word in re.findall(r"\w+", last))
-    return fnmatchcase(name, last)
