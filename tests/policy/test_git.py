@@ -24,6 +24,8 @@ from deedboxd.policy.git import is_control_file, risky_change
         ("filter.a.clean", "x", False),
         ("includeif.gitdir:/.path", "x", False),
         ("gc.auto", "0", True),
+        ("blame.ignorerevsfile", ".git-blame-ignore-revs", True),
+        ("blame.ignorerevsfile", "~/.ssh/id_rsa", False),
         ("color.diff.meta", "blue", True),
         ("gc.recentobjectshook", "x", False),
         ("gc.repackfilterto", "/elsewhere", False),

@@ -35,7 +35,10 @@ _HARMLESS_KEYS = {
     "advice": """addembeddedrepo addemptypathspec addignoredfile defaultbranchname detachedhead diverging
         forcedeletebranch ignoredhook mergeconflict pushupdaterejected skippedcherrypicks statushints
         waitingforeditor""",
+    "am": "keepcr threeway",
+    "apply": "ignorewhitespace whitespace",
     "author": "email name",
+    "blame": "coloring date markignoredlines markunblamablelines showemail",
     "branch": "autosetupmerge autosetuprebase sort",
     "branch.*": "description gh-merge-base merge rebase vscode-merge-base",
     "color": "advice branch diff grep interactive pager push remote showbranch status transport ui",
@@ -47,23 +50,25 @@ _HARMLESS_KEYS = {
         logallrefupdates longpaths multipackindex precomposeunicode preloadindex quotepath
         repositoryformatversion safecrlf sparsecheckout sparsecheckoutcone splitindex symlinks trustctime
         untrackedcache whitespace""",
-    "diff": "algorithm colormoved noprefix renamelimit renames",
+    "diff": """algorithm colormoved colormovedws context indentheuristic mnemonicprefix noprefix renamelimit
+        renames""",
     "extensions": "objectformat partialclone refstorage relativeworktrees worktreeconfig",
     "feature": "experimental manyfiles",
     "fetch": "prune prunetags writecommitgraph",
     "gc": """aggressivedepth aggressivewindow auto autodetach autopacklimit bigpackthreshold cruftpacks
         packrefs writecommitgraph""",
+    "grep": "column linenumber patterntype",
     "index": "skiphash sparse threads version",
     "init": "defaultbranch",
     "lfs": "repositoryformatversion",
     "lfs.*": "access locksverify",
     "log": "abbrevcommit date decorate excludedecoration follow mailmap showroot",
     "maintenance": "auto autodetach strategy",
-    "merge": "conflictstyle ff log renames",
+    "merge": "autostash conflictstyle ff log renamelimit renames renormalize stat",
     "pack": "compression deltacachesize depth packsizelimit threads usebitmaps usesparse window windowmemory",
     "pull": "ff rebase",
     "push": "autosetupremote followtags",
-    "rebase": "autosquash autostash updaterefs",
+    "rebase": "abbreviatecommands autosquash autostash missingcommitscheck stat updaterefs",
     "receive": "denydeletes denynonfastforwards",
     "remote.*": "fetch followremotehead gh-resolved partialclonefilter promisor prune prunetags tagopt",
     "rerere": "autoupdate enabled",
@@ -112,6 +117,8 @@ def _harmless(key: str, value: str, git_dir: str) -> bool:
         parts = value.split("/")
         depth = git_dir.partition("/.git/")[2].count("/") + 2
         return "/modules/" in git_dir and parts[:depth] == [".."] * depth and ".." not in parts[depth:]
+    if key == "blame.ignorerevsfile":
+        return value == ".git-blame-ignore-revs"  # git quotes any other file's lines in its errors
     if key == "push.default":
         return value != "matching"  # which would push every branch
     section, _, rest = key.partition(".")
