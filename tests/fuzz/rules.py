@@ -3,6 +3,7 @@
 import os
 import posixpath
 from contextlib import suppress
+from itertools import islice
 
 from deedbox.fast import claude_shell
 from deedboxd.policy.agent_rules import Place, RuleFile
@@ -17,6 +18,7 @@ from deedboxd.rules.lint import lint
 from deedboxd.rules.named_commands import commands_in
 from deedboxd.rules.scripts_run import scripts_run
 from deedboxd.rules.starlark import StarlarkError, evaluate
+from deedboxd.rules.tasks import tasks_run, text_of
 from deedboxd.rules.variables import expanded
 from fuzz.target import KIB, MIB, file_text, halves, os_text, target
 
@@ -201,3 +203,14 @@ def named_commands(data):
 @target(128 * KIB, "X+=1; sh -c 'eval \"echo ${X:-a}\"' <<E\n$X\nE", "read X; for Y in $Y; do X=1 a; done")
 def variables_in_text(data):
     assert expanded(os_text(data), ["X", "Y"]) <= {"X", "Y"}
+
+
+@target(
+    MIB,
+    "cd a; make -C b c\nA ?= 1\nifdef B\nc: d e\n\t@rm $(A) $${B} \\\n f\nendif\n",
+    'npm run a\n{"scripts": {"prea": "b", "a": 1}}',
+)
+def task_files(data):
+    command, definitions = map(os_text, halves(data))
+    for task in islice(tasks_run(command[:4096]), 4):
+        text_of(task, definitions)

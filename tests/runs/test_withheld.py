@@ -1,3 +1,5 @@
+import json
+
 SECRET = {"DEPLOY_TOKEN": "made-up-value"}
 
 
@@ -16,6 +18,30 @@ def test_a_command_never_runs_with_a_withheld_variable_silently_empty(box):
     box.profile('env.pass = ["DEPLOY_TOKEN"]')
     result = box.run("sh clean.sh; echo $DEPLOY_TOKEN", env=SECRET)
     assert (result.stdout, result.stderr, kept.exists()) == ("made-up-value\n", "", True)
+
+
+def test_nor_does_a_make_target_or_a_package_script(box):
+    kept = box.write("data/other/a", "1")
+    box.write(
+        "Makefile",
+        ".PHONY: all\nall: fine wipe\nfine:\n\t@echo fine\nwipe:\n\trm -rf data/$(DEPLOY_TOKEN)\n",
+    )
+    scripts = {
+        "test": "echo fine",
+        "prebuild": "cd . && make -j 2 wipe",
+        "clean": "rm -rf data/$DEPLOY_TOKEN",
+    }
+    box.write("package.json", json.dumps({"scripts": scripts}))
+    for text in ("make", "cd data && make -C .. wipe", "npm run build", "yarn clean"):
+        result = box.run(text, env=SECRET)
+        assert result.returncode == 125 and "deedbox allow DEPLOY_TOKEN" in result.stderr, text
+        assert kept.exists()
+    result = box.run("make fine", env=SECRET)
+    assert (result.stdout, result.stderr) == ("fine\n", "")
+    box.write("optional.mk", "a:\nifdef DEPLOY_TOKEN\n\techo $(DEPLOY_TOKEN)\nendif\n")
+    result = box.run("make -f optional.mk", env=SECRET)
+    assert result.returncode == 0 and "DEPLOY_TOKEN was withheld" in result.stderr
+    assert box.run("make wipe").returncode == 0 and not kept.exists()
 
 
 def test_a_run_that_may_have_missed_a_variable_is_told_and_why_lists_it(box):

@@ -1,26 +1,37 @@
 """Keeps a command from running with a withheld variable silently empty.
 
-A command that expands one is refused, and so is a shell script that it runs which counts on one. Any other
-mention, in the command or its scripts, gets a notice. What a program reads by itself cannot be seen, so a
-run that fails is told which secrets it lacked.
+A command that expands one is refused, and so is one whose shell script, make target or package script counts
+on one. Any other mention in these gets a notice. What a program reads by itself cannot be seen, so a run
+that fails is told which secrets it lacked.
 """
 
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
 
+from deedbox.api.text import first_few
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.context import Context
 from deedboxd.policy.environment import SECRET
 from deedboxd.policy.files import FilePolicy
 from deedboxd.rules.scripts_run import is_shell_script, scripts_run
+from deedboxd.rules.tasks import tasks_run, text_of
 from deedboxd.rules.variables import expanded, is_tested, mentioned
 
-_MOST_SCRIPTS = 16
+_MOST_SCRIPTS = 32
+_MOST_TASKS = 96
 _MOST_NAMED = 8
 _MOST_PROJECTS = 256
+
+
+class _Script(NamedTuple):
+    name: str
+    text: str
+    is_shell: bool
 
 
 def check_withheld(text: str, withheld: Mapping[str, str], context: Context, files: FilePolicy) -> list[str]:
@@ -30,12 +41,14 @@ def check_withheld(text: str, withheld: Mapping[str, str], context: Context, fil
     for name in sorted(expanded(text, withheld)):
         raise Refusal(_refusal("the command", name, withheld[name]))
     named = mentioned(text, withheld)
-    for path, script in _scripts(text, context, files):
-        named |= mentioned(script, withheld)
-        if is_shell_script(path, script):
-            for name in sorted(expanded(script, withheld)):
-                if not is_tested(script, name) and not re.search(rf"\b{re.escape(name)}=", text):
-                    raise Refusal(_refusal(path, name, withheld[name]))
+    callers = text
+    for script in islice(_scripts(text, context, files), _MOST_SCRIPTS):
+        named |= mentioned(script.text, withheld)
+        if script.is_shell:
+            for name in sorted(expanded(script.text, withheld)):
+                if not is_tested(script.text, name) and not re.search(rf"\b{re.escape(name)}=", callers):
+                    raise Refusal(_refusal(script.name, name, withheld[name]))
+            callers += "\n" + script.text
     return [f"{name} was withheld, since {withheld[name]}. {_fix(name)}" for name in sorted(named)]
 
 
@@ -67,7 +80,7 @@ def failure_line(withheld: Mapping[str, str]) -> str:
     names = [name for name, reason in withheld.items() if reason == SECRET]
     if not names:
         return ""
-    listed = ", ".join(names[:_MOST_NAMED]) + (" and more" if len(names) > _MOST_NAMED else "")
+    listed = first_few(names, _MOST_NAMED)
     return f"the run did not get {listed}. {_fix(names[0] if len(names) == 1 else 'NAME')}"
 
 
@@ -82,11 +95,29 @@ def _fix(name: str) -> str:
     return f"To pass it: deedbox allow {shlex.quote(name)}"
 
 
-def _scripts(text: str, context: Context, files: FilePolicy) -> Iterator[tuple[str, str]]:
-    """Each script that the command runs, with its text. One that the run may not read tells it nothing."""
-    for word in scripts_run(text)[:_MOST_SCRIPTS]:
-        path = os.path.realpath(os.path.join(context.cwd, re.sub(r"^~(?=/)", lambda _: context.home, word)))
-        if files.judge("read", path).action == "allow":
-            script = disk.peek(path)
-            if "\0" not in script:
-                yield path, script
+def _scripts(text: str, context: Context, files: FilePolicy) -> Iterator[_Script]:
+    """The scripts and tasks that the command starts, and those that its tasks start in turn."""
+    waiting, seen = [(text, context.cwd)], set[tuple[str, str]]()
+    while waiting:
+        caller, folder = waiting.pop(0)
+        for word in scripts_run(caller)[:_MOST_SCRIPTS]:
+            path = _real_path(word, folder, context.home)
+            if script := _text_at(path, files):
+                yield _Script(path, script, is_shell_script(path, script))
+        for task in tasks_run(caller):
+            path = _real_path(task.file, folder, context.home)
+            if (path, task.name) not in seen and len(seen) < _MOST_TASKS:
+                seen.add((path, task.name))
+                if script := text_of(task, _text_at(path, files)):
+                    yield _Script(f"{task.name or 'the first target'} in {path}", script, True)
+                    waiting.append((script, os.path.dirname(path)))
+
+
+def _real_path(word: str, folder: str, home: str) -> str:
+    return os.path.realpath(os.path.join(folder, re.sub(r"^~(?=/)", lambda _: home, word)))
+
+
+def _text_at(path: str, files: FilePolicy) -> str:
+    """A file that the run may not read tells it nothing."""
+    text = disk.peek(path) if files.judge("read", path).action == "allow" else ""
+    return "" if "\0" in text else text

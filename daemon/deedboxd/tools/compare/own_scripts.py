@@ -4,7 +4,6 @@ Nothing runs. Each command is judged as the warden would judge it under a tool, 
 """
 
 import glob
-import json
 import os
 import posixpath
 import re
@@ -27,6 +26,7 @@ from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.programs import Program, operands
 from deedboxd.rules import shell
 from deedboxd.rules.claude.commands import Access, named_files
+from deedboxd.rules.tasks import PACKAGE_FILE, package_scripts, recipes
 from deedboxd.rules.wrappers import Words, layers
 from deedboxd.tools.compare.spellings import BUILT_IN
 
@@ -34,7 +34,6 @@ _MOST_FILES = 500
 _MOST_MATCHES = 1000
 _SCRIPT_PLACES = ("*", "bin/*", "ci/*", "script/*", "scripts/*", "scripts/*/*", "tools/*", ".husky/*")
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
-_MAKE_VARIABLE = re.compile(r"^(\w+)[ \t]*[:?]?=[ \t]*([^$#\n]*)$", re.MULTILINE)
 
 
 class Stopped(NamedTuple):
@@ -66,27 +65,13 @@ def _scripts(effective: Effective) -> Iterator[tuple[str, str]]:
         if not disk.is_projects_own(path, root) or effective.files.judge("read", path).action != "allow":
             continue
         text = disk.peek(path).replace("\r\n", "\n")
-        if name == "package.json":
-            with suppress(ValueError, AttributeError, RecursionError):
-                scripts = json.loads(text).get("scripts", {}).items()
-                yield from ((f"npm run {key}", each) for key, each in scripts if isinstance(each, str))
+        if name == PACKAGE_FILE:
+            yield from ((f"npm run {key}", each) for key, each in package_scripts(text).items())
         elif name.lower() in ("makefile", "gnumakefile", "justfile"):
-            yield from _recipes("just" if name.lower() == "justfile" else "make", text)
+            tool = "just" if name.lower() == "justfile" else "make"
+            yield from ((f"{tool} {target}", line) for target, line in recipes(tool, text))
         elif name.endswith(".sh") or name.startswith(".husky/") or _SHELL_SCRIPT.match(text[:200]):
             yield "./" + name, text
-
-
-def _recipes(tool: str, text: str) -> Iterator[tuple[str, str]]:
-    """Each line has a shell of its own. Only variables with a plain value are filled in."""
-    text = text.replace("\\\n", " ")
-    values = {"RM": "rm -f", "MAKE": "make"} | dict(_MAKE_VARIABLE.findall(text))
-    target = ""
-    for line in text.split("\n"):
-        if heading := re.match(r"([\w./%-]+)[^=:]*:(?!=)", line):
-            target = heading[1]
-        elif target and line.startswith("\t" if tool == "make" else ("\t", " ")):
-            filled = re.sub(r"\$[({](\w+)[)}]", lambda name: values.get(name[1], "$" + name[1]), line)
-            yield f"{tool} {target}", filled.lstrip("\t @+-").replace("$$", "$")
 
 
 class _Judge:
