@@ -17,6 +17,7 @@ from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
+from deedboxd.policy.regex import searcher
 from deedboxd.rules import shell
 from deedboxd.tools.agents import jsonc, targets
 from deedboxd.tools.agents.events import Event, Tool
@@ -117,6 +118,11 @@ def test_a_profile_of_very_many_lines_is_not_edited():
 
 def test_a_key_is_not_added_inside_a_comment_that_a_carriage_return_ends():
     assert jsonc.load(jsonc.add('{"a": 1 // b\r}', ["c"], 2)) == {"a": 1, "c": 2}
+
+
+def test_a_very_long_regular_expression_is_refused():
+    with pytest.raises(ValueError, match="limit of 16,384 characters"):
+        searcher("ab*|" * MANY)
 
 
 def test_a_pip_conf_full_of_bad_lines_is_passed_over():

@@ -7,12 +7,16 @@ import os
 from collections.abc import Callable
 from functools import lru_cache
 
+_MOST_CHARACTERS = 16_384
+
 
 @lru_cache(maxsize=1024)
 def searcher(pattern: str) -> Callable[[str], bool]:
     """A test of whether the pattern occurs in a text. Raises ValueError if the pattern cannot be read."""
     import re2
 
+    if len(pattern) > _MOST_CHARACTERS:
+        raise ValueError(f"a regular expression is longer than the limit of {_MOST_CHARACTERS:,} characters")
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
