@@ -8,6 +8,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.patterns import within
+from deedboxd.rules.ignore_files import IGNORE_FILES
 
 Scope = Literal["project", "user", "system"]
 
@@ -75,6 +76,18 @@ def locate(project: Project, context: Context) -> list[Location]:
     if context.agent in (None, "claude") and (path := _shared_local_settings(project)):
         found.setdefault(path, Location("claude", "project", path))
     return list(found.values())
+
+
+def locate_ignore_files(project: Project, context: Context) -> list[Location]:
+    """Only those that exist, so that a run may make one."""
+    starts = [*_other_starts(project, context.cwd)]
+    starts += [] if project.workspace == project.root else [project.root.rstrip("/")]
+    return [
+        Location(agent, "project", f"{start}/{name}")
+        for name, agent in IGNORE_FILES.items()
+        for start in starts
+        if context.agent in (None, agent) and os.path.isfile(f"{start}/{name}")
+    ]
 
 
 def own_folder(agent: str, context: Context) -> str:

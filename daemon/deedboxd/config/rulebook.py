@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from deedboxd.config.rule_files import Location, locate
+from deedboxd.config.rule_files import Location, locate, locate_ignore_files
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.host.stamp_cache import StampCache, Stamps
@@ -11,12 +11,17 @@ from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule, RuleFile,
 from deedboxd.policy.context import Context, Project
 from deedboxd.rules.coverage import sparing_git
 from deedboxd.rules.dialects import read_dialect
+from deedboxd.rules.ignore_files import IGNORE_FILES, ignore_rules
 from deedboxd.rules.lint import lint
 
 
 class RuleBook:
     def __init__(
-        self, dialects: tuple[Dialect, ...], paths: tuple[str, ...], git_dir: str | None = None
+        self,
+        dialects: tuple[Dialect, ...],
+        paths: tuple[str, ...],
+        git_dir: str | None = None,
+        ignoring: tuple[Rule, ...] = (),
     ) -> None:
         self.dialects = dialects
         # Every rule file and folder that was consulted, present or absent.
@@ -29,6 +34,7 @@ class RuleBook:
             for rule in self.all_rules
             if rule.action == action and (rule.commands or rule.read or rule.write or rule.host)
         )
+        self.rules += ignoring
         self._judges = [dialect for dialect in dialects if dialect.rules or len(dialects) == 1]
 
     def verdict(self, text: str, cwd: str) -> Verdict:
@@ -41,7 +47,7 @@ _cache: StampCache[RuleBook] = StampCache()
 
 def load_rules(project: Project, context: Context) -> RuleBook:
     """The same object for as long as no rule file has changed. Raises Refusal if one cannot be read."""
-    locations = tuple(locate(project, context))
+    locations = (*locate(project, context), *locate_ignore_files(project, context))
     key = (locations, project, context.home, context.agent, context.deny_tools, context.allow_tools)
     return _cache.get(key, lambda stamps: _load(locations, project, context, stamps))
 
@@ -55,11 +61,13 @@ def lint_rules(project: Project, context: Context, log_only: Collection[str] = (
 def _load(locations: tuple[Location, ...], project: Project, context: Context, stamps: Stamps) -> RuleBook:
     agent, deny_tools, allow_tools = context.agent, context.deny_tools, context.allow_tools
     files: dict[str, list[RuleFile]] = {agent: []} if agent else {}
+    ignore_files: list[RuleFile] = []
     for location in locations:
         stamps[location.path] = disk.stamp(location.path)
         if _is_present(location) and not location.is_folder:
             file = RuleFile(location.path, _read(location.path), location.scope)
-            files.setdefault(location.agent, []).append(file)
+            is_ignore_file = os.path.basename(file.path) in IGNORE_FILES
+            (ignore_files if is_ignore_file else files.setdefault(location.agent, [])).append(file)
     if not agent and (deny_tools or allow_tools):
         files.setdefault("copilot", [])
     place = Place(project.root, context.home, _resolve)
@@ -72,6 +80,7 @@ def _load(locations: tuple[Location, ...], project: Project, context: Context, s
         tuple(dialect for dialect in dialects if agent or dialect.rules or dialect.findings),
         paths,
         project.git_common_dir,
+        tuple(ignore_rules(ignore_files, files.get("gemini", []))),
     )
 
 

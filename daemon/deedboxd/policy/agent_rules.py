@@ -27,6 +27,8 @@ class Rule(Struct, frozen=True, kw_only=True):
     host: str | None = None
     # The files that it leaves out, although `read` or `write` names them.
     spares: tuple[PathPattern, ...] = ()
+    # The text of an ignore file, which is `source`. It covers only what the agent reads for itself.
+    ignores: str = ""
     # Command texts that stand for all that it was written for. Empty for a regular expression.
     examples: tuple[str, ...] = ()
 

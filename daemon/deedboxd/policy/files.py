@@ -12,6 +12,7 @@ from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.file_entries import FOUND_RANK, GUARD_RANK, LEVELS, OWN, FileEntry, literal
+from deedboxd.policy.ignores import Ignores
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import PathPattern, PatternIndex, PatternSet, for_profile, top_level, within
 
@@ -63,6 +64,7 @@ class FilePolicy:
         self.project = project
         self.home = home
         self.rules = sorted((r for r in rules if r.read or r.write), key=lambda rule: rule.action != "deny")
+        self.ignore_files = [(rule, Ignores({"": rule.ignores})) for rule in rules if rule.ignores]
         self._exemptions = exemptions
         self._is_ordinary: Callable[[Access, str], bool] | None = None
         homes = [entry for entry in entries if (entry.level, entry.rank) == ("hide", FOUND_RANK)]
@@ -184,6 +186,16 @@ class FilePolicy:
         if found and self._is_ordinary and self._is_ordinary(access, path):
             return None
         return min(found, key=lambda judgement: judgement.action == "audit", default=None)
+
+    def ignoring(self, path: str) -> Judgement | None:
+        """What the agents' ignore files say of a file, to the agent itself. They say nothing to a tool."""
+        for rule, ignores in self.ignore_files:
+            folder = rule.source.removesuffix(rule.text)
+            if path.startswith(folder) and ignores.covers(path.removeprefix(folder), is_folder=False):
+                is_spared = any(each.covers(path) for each in self._exemptions.paths["read"])
+                is_spared = is_spared or rule.text in self._exemptions.rules
+                return by_rule(rule, is_spared, secret=output_names.looks_secret(path))
+        return None
 
     def has_exemption_below(self, folder: str) -> bool:
         spared = [left for rule in self.rules for left in rule.spares]

@@ -19,10 +19,11 @@ from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Operands, Program, family, operands, readings
 from deedboxd.policy.roles import Role
-from deedboxd.policy.tools import INTERPRETERS, PRINTERS
+from deedboxd.policy.tools import FILE_UTILITIES, INTERPRETERS, PRINTERS, SHELLS
 
 NOTE = "a tool's ordinary work"
 _OPENING = re.compile(r"\bopen\w*\(|\bread(File|_text|_bytes)")
+_CARRIERS = {*FILE_UTILITIES, *SHELLS, "tar", "zip", "rsync", "sha256sum", "wc", "cmp"}
 _HARMLESS = PRINTERS | INTERPRETERS.keys()
 
 
@@ -76,6 +77,18 @@ def is_tools_choice(role: Role, reading: bool, path: str, words: Sequence[str]) 
         return not any(name.search(word) or word.removeprefix("./").rstrip("/") in parts for word in words)
     # Only the text's own shell can take on a virtual environment.
     return role in ("tool", "runner") or (reading and path.endswith("/bin/activate"))
+
+
+def reads_for_the_model(role: Role, program: str, name: str, words: Sequence[str]) -> bool:
+    """Whether an ignore file binds a read: the agent chose it, to see the file or to put it elsewhere.
+
+    `name` starts at the project's root. Output may be copied and packed, and so may a .env, which is masked.
+    """
+    if role == "code":
+        is_inline = program in INTERPRETERS and not names.is_in_package(name)
+        return is_inline and not is_tools_choice(role, True, name, words)
+    may_be_carried = names.kind_of(name) != "other" or posixpath.basename(name).startswith(".env")
+    return role == "agent" and not (may_be_carried and program in _CARRIERS)
 
 
 def opens_files_itself(role: Role, argv: Sequence[str]) -> bool:

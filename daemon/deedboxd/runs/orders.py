@@ -88,7 +88,9 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
     plan = Held(folders.state, project.root).added_to(effective.facts.plan(effective.files, spec.commit))
     masked = find_masked(effective.files, effective.masked, thorough=profile.files.watch == "writes")
     plan = with_masks(plan, masked, project)
-    plan = replace(plan, mounts=_mounts(spec, plan.mounts))
+    # No mount stands for an ignore file, since it binds only some readers.
+    watch_reads = plan.watch_reads or bool(effective.files.ignore_files)
+    plan = replace(plan, mounts=_mounts(spec, plan.mounts), watch_reads=watch_reads)
     sockets = (*effective.facts.sockets, *([spec.signing.socket] if spec.signing else []))
     shares_servers = context.agent and spec.session and profile.network.servers == "shared"
     return Launch(

@@ -121,7 +121,8 @@ def _message(finding: Finding, root: str) -> why_pb2.Explanation:
 
 def _path(question: Question) -> Iterator[Finding]:
     path, effective = question.path_of(question.subject), question.effective
-    yield "read", path, effective.files.judge("read", path)
+    reading = effective.files.judge("read", path)
+    yield "read", path, (reading.action == "allow" and effective.files.ignoring(path)) or reading
     judgement = effective.files.judge("write", path)
     note = _NOT_THE_HOSTS.get(effective.files.write_entry(path).level)
     yield "write", path, Judgement("allow", note=note) if judgement.action == "allow" else judgement

@@ -65,6 +65,8 @@ def _judge_file(access: targets.Access, path: str, effective: Effective) -> Judg
     judgement = effective.files.judge(access, path)
     if access != "read" and judgement.action != "deny" and effective.files.write_entry(path).level != "write":
         return _NOT_THE_HOSTS
+    if access == "read" and judgement is ALLOW and not os.path.isdir(path):
+        return effective.files.ignoring(path) or ALLOW
     return judgement
 
 

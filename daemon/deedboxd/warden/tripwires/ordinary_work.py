@@ -7,6 +7,7 @@ had, the rule holds.
 
 import os
 import posixpath
+import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -66,6 +67,17 @@ class OrdinaryWork:
         if not latest or latest[0] is not process:
             latest = self._latest = process, self._files.excusing(partial(self._is_ordinary_access, process))
         return latest[1]
+
+    def ignoring(self, process: Process, path: str) -> Judgement | None:
+        """What an agent's ignore file says of this process's read."""
+        if process.role in ("tool", "runner") or not within(path, self._root):
+            return None
+        judgement = self._files.ignoring(path)
+        if not judgement or self._context.is_git(process) or stat.S_ISDIR(self._context.view.mode(path)):
+            return None
+        program, words = family(process.program), (*process.argv[1:], *self._context.launch.argv[1:])
+        is_bound = ordinary.reads_for_the_model(process.role, program, path.removeprefix(self._root), words)
+        return judgement if is_bound else None
 
     def _is_ordinary_access(self, process: Process, access: Access, path: str) -> bool:
         reading = access == "read"

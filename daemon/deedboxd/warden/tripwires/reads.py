@@ -46,7 +46,8 @@ class Reads:
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
         path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
-        if self._files.may_be_unreadable(path) or path.endswith(_TODO) or path in self._stale:
+        may_be_refused = self._files.may_be_unreadable(path) or self._is_ignored(call, path)
+        if may_be_refused or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)
         elif self._masked.concerns(path):
             self._open_masked(call, path, flags)
@@ -60,6 +61,11 @@ class Reads:
         if failed:
             self._absences.explain()
         return self._masked.lines()
+
+    def _is_ignored(self, call: Call, path: str) -> bool:
+        if not self._files.ignore_files:
+            return False
+        return self._ordinary.ignoring(self._context.lineage.of(call.pid), path) is not None
 
     def _open_masked(self, call: Call, path: str, flags: int) -> None:
         process = self._context.lineage.of(call.pid)
@@ -75,6 +81,8 @@ class Reads:
         context = self._context
         process = context.lineage.of(call.pid)
         judgement = self._ordinary.files_for(process).judge("read", path)
+        if judgement is ALLOW:
+            judgement = self._ordinary.ignoring(process, path) or ALLOW
         if judgement is ALLOW and path in self._stale and context.is_git(process):
             judgement = _STALE
         mode = self._view.mode(path)
