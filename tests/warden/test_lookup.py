@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deedboxd.host.kernel import AT_FDCWD
+from deedboxd.warden.tripwires.paths import Paths
+from deedboxd.warden.walls.calls.lookup import Lookup
 from deedboxd.warden.walls.calls.view import View
 
 names = st.sampled_from(["a", "b", "c", "file", "..", ".", ""])
@@ -33,7 +35,8 @@ def test_a_path_leads_where_the_kernel_takes_it(links, questions):
         top = os.path.realpath(scratch) + "/top"
         os.makedirs(top + "/a/a")
         os.mknod(top + "/file")
-        folder, view = os.open(top, os.O_PATH), View(os.getpid())
+        folder, files = os.open(top, os.O_PATH), View(os.getpid())
+        view = Paths(files)
 
         def spelt(path):
             return path.replace("TOP", top).replace("FD", str(folder))
@@ -46,7 +49,7 @@ def test_a_path_leads_where_the_kernel_takes_it(links, questions):
                 os.close(file)
 
         def by_lookup(path, follow):
-            with view.lookup(os.getpid()) as lookup:
+            with Lookup(files, os.getpid()) as lookup:
                 place = lookup.target(folder, path, follow)
                 os.stat(place.spelt or ".", dir_fd=place.descriptor, follow_symlinks=False)
                 if place.slashed:
@@ -64,4 +67,4 @@ def test_a_path_leads_where_the_kernel_takes_it(links, questions):
                     assert view.locate(os.getpid(), AT_FDCWD, expected, False) == expected
         finally:
             os.close(folder)
-            view.close()
+            files.close()

@@ -33,18 +33,26 @@ class ChangeLock:
     """Every warden holds this while it judges and makes a change, since two sessions can share a folder.
 
     Most changes share it. One that moves a name takes it alone, so that no path is renamed between its
-    judgement and its change.
+    judgement and its change. Use it in a `with`, or let one thread take and release it until it is closed.
     """
 
-    def __init__(self, state: str, exclusive: bool) -> None:
-        self._state, self._how = state, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    def __init__(self, state: str, exclusive: bool = False) -> None:
+        self._folder, self._exclusive = os.open(state, os.O_RDONLY), exclusive
 
     def __enter__(self) -> None:
-        self._folder = os.open(self._state, os.O_RDONLY)
-        fcntl.flock(self._folder, self._how)
+        self.take(self._exclusive)
 
     def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._folder, fcntl.LOCK_UN)  # a child that is being started may share the descriptor
+        self.release()  # a child that is being started may share the descriptor
+        self.close()
+
+    def take(self, exclusive: bool) -> None:
+        fcntl.flock(self._folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+
+    def release(self) -> None:
+        fcntl.flock(self._folder, fcntl.LOCK_UN)
+
+    def close(self) -> None:
         os.close(self._folder)
 
 

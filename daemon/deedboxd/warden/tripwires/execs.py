@@ -24,6 +24,7 @@ from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.roles import LOADER
 from deedboxd.warden.record.lineage import MAX_CHAIN
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
+from deedboxd.warden.tripwires.paths import Paths
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 
@@ -35,6 +36,7 @@ _LOADER_VALUE_OPTIONS = re.compile(r"--(library-path|inhibit-rpath|audit|preload
 class Execs:
     def __init__(self, context: CallContext, ordinary: OrdinaryWork, on_start: Callable[[], None]) -> None:
         self._context, self._ordinary, self._on_start = context, ordinary, on_start
+        self._paths = Paths(context.view)
         # What a shell would exit with, for as long as the command itself has not started.
         self.unstarted: int | None = 127
         self._last_denied: tuple[object, str] | None = None
@@ -42,8 +44,8 @@ class Execs:
     def handle(self, call: Call) -> None:
         context, pid = self._context, call.pid
         folder, name, arguments = call.args[:3] if call.name == "execveat" else (AT_FDCWD, *call.args[:2])
-        called = context.view.absolute(pid, folder, os.fsdecode(context.memory.string(pid, name)))
-        path = context.view.resolve(pid, called)
+        called = self._paths.absolute(pid, folder, context.memory.path(pid, name))
+        path = self._paths.resolve(pid, called)
         mode = context.view.mode(path)
         if not stat.S_ISREG(mode) or not mode & 0o111:
             # A miss in PATH is no deed.
@@ -107,7 +109,7 @@ class Execs:
                 called, argv = posixpath.join(cwd, loaded[0]), loaded[1]
             else:
                 return
-            path = view.resolve(pid, called)
+            path = self._paths.resolve(pid, called)
 
     def _names(self, pid: int, called: str, path: str) -> frozenset[str]:
         view = self._context.view
@@ -115,7 +117,7 @@ class Execs:
         # Such as ./g, which leads to /usr/bin/vi, which leads to vim.basic.
         with suppress(OSError):
             while called != path and len(names) < _MAX_LAYERS:
-                link = view.resolve(pid, called, follow=False)
+                link = self._paths.resolve(pid, called, follow=False)
                 called = posixpath.join(posixpath.dirname(link), os.readlink(view.outside(link)))
                 if (name := posixpath.basename(called)) in names:
                     break

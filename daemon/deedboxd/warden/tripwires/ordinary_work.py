@@ -26,6 +26,7 @@ from deedboxd.policy.programs import Program, family
 from deedboxd.policy.roles import Role, role_of
 from deedboxd.policy.tools import SHELLS
 from deedboxd.warden.record.lineage import Process
+from deedboxd.warden.tripwires.paths import Paths
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.files.change import Change
 
@@ -57,7 +58,7 @@ class OrdinaryWork:
         if not (starter.role == "tool" or is_scripts_interpreter or is_runners_shell):
             return False
         return self._inventory.is_ordinary_start(
-            layer, pattern, partial(self._context.view.resolve, started.pid)
+            layer, pattern, partial(Paths(self._context.view).resolve, started.pid)
         )
 
     def files_for(self, process: Process) -> FilePolicy:

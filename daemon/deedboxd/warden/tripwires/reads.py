@@ -7,7 +7,6 @@ it is the mount that covers a hidden path. A path that cannot be resolved fails 
 import errno
 import os
 import stat
-import sys
 
 from msgspec.structs import replace
 
@@ -21,11 +20,11 @@ from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.tripwires.absences import Absences
 from deedboxd.warden.tripwires.masked_reads import MaskedReads
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
+from deedboxd.warden.tripwires.paths import Paths
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
 
-_FILE_NAMES = (sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
 _TRACKED = "git tracks this file, so `git show` still prints it"
 _TODO = "/git-rebase-todo"
 _STALE = Judgement(
@@ -37,15 +36,15 @@ class Reads:
     def __init__(self, context: CallContext, wall: FileWall, ordinary: OrdinaryWork) -> None:
         self._context, self._wall, self._ordinary = context, wall, ordinary
         self._files, self._view, self._listener = context.policy.files, context.view, context.listener
-        self._stale = wall.checkouts.stale
+        self._paths, self._stale = Paths(context.view), wall.checkouts.stale
         self._masked, self._absences = MaskedReads(context), Absences(context)
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
-        name = self._context.memory.string(call.pid, address)
+        name = self._context.memory.path(call.pid, address)
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
-        path = self._view.locate(call.pid, folder, name.decode(*_FILE_NAMES), not flags & os.O_NOFOLLOW)
+        path = self._paths.locate(call.pid, folder, name, not flags & os.O_NOFOLLOW)
         may_be_refused = self._files.may_be_unreadable(path) or self._is_ignored(call, path)
         if may_be_refused or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)

@@ -25,7 +25,7 @@ from deedboxd.warden.walls import unix_sockets
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call, Listener
-from deedboxd.warden.walls.calls.lookup import descriptor_of
+from deedboxd.warden.walls.calls.lookup import Lookup, descriptor_of
 from deedboxd.warden.walls.gateway.gateway import Gateway
 from deedboxd.warden.walls.namespaces import Namespaces
 
@@ -76,7 +76,11 @@ class Connects:
     def _to_path(self, call: Call, actor: Actor, name: str, attempt: "_Attempt") -> None:
         """Opens the socket's file once, judges that, and connects through the descriptor."""
         context = self._context
-        path = context.view.resolve(call.pid, context.view.absolute(call.pid, AT_FDCWD, name))
+        try:
+            with Lookup(context.view, call.pid) as lookup:
+                path = lookup.target(AT_FDCWD, name, follow=True).path
+        except FileNotFoundError as error:
+            path = str(error.filename)
         try:
             file = context.view.open(path)
         except OSError:

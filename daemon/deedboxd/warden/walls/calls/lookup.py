@@ -14,22 +14,26 @@ import os
 import posixpath
 import re
 import stat
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.host.procfs import status_numbers
+from deedboxd.warden.walls.calls.view import View
 
 MAX_LINKS = 40
 PTS_MAJOR = 136
+DOTS = (".", "..")
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 _DELETED = " (deleted)"
 _PROCESS_FOLDER = re.compile(r"/proc/(\d+)(/|$)")
 _DESCRIPTOR_LINK = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(0|[1-9]\d{0,8})")
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     """A name in an open folder. Without a name, `descriptor` is the file itself."""
 
     descriptor: int
@@ -38,20 +42,22 @@ class Place(NamedTuple):
     path: str
     # What is there, without following a link. None if nothing is.
     found: os.stat_result | None
+    # Its st_mode, or zero.
+    mode: int
     # True when the caller's path ended with a slash, which only a folder's may.
     slashed: bool = False
     # True for a file that is still open, but no longer has the name in `path`.
     unlinked: bool = False
 
     @property
-    def mode(self) -> int:
-        """Zero if nothing is there."""
-        return self.found.st_mode if self.found else 0
-
-    @property
     def spelt(self) -> str:
         """The name as the kernel must be given it, to fail as it would have for the caller."""
         return self.name + "/" if self.slashed else self.name
+
+    def require_name(self) -> None:
+        """A removed file that has another name left, such as undo's, is not to be reached through /proc."""
+        if self.unlinked:
+            raise OSError(errno.ENOENT, "the file was removed", self.path)
 
 
 def descriptor_of(pid: int, number: int) -> int:
@@ -59,16 +65,12 @@ def descriptor_of(pid: int, number: int) -> int:
     return kernel.take_descriptor(status_numbers(pid, "Tgid")[0], number)
 
 
-def name_of(descriptor: int) -> str:
-    return os.readlink(f"/proc/self/fd/{descriptor}")
-
-
 class Lookup:
     """The lookups of one call. Leaving it closes every descriptor that it opened."""
 
-    def __init__(self, root: int, namespace: int, pid: int) -> None:
-        """`root` is the run's root folder, `namespace` its mount namespace's inode, and `pid` the caller."""
-        self._root, self._namespace, self._pid = root, namespace, pid
+    def __init__(self, view: View, pid: int) -> None:
+        self._view, self._root, self._pid = view, view.root, pid
+        self._current_folder: int | None = None
         self._opened: list[int] = []
         self._links = 0
         # The last link under /proc that was followed. Where those lead changes without any trapped call.
@@ -107,15 +109,17 @@ class Lookup:
         if path.startswith("/"):
             return self._root
         if folder == AT_FDCWD:
-            return self.current_folder
+            return self.current_folder()
         try:
-            return self.keep(os.open(f"/proc/{self._pid}/fd/{folder}", os.O_PATH))
+            return self.keep(os.open(f"{self._pid}/fd/{folder}", os.O_PATH, dir_fd=self._view.proc))
         except (PermissionError, FileNotFoundError):  # a process that is not dumpable hides its fd folder
             return self.keep(descriptor_of(self._pid, folder))
 
-    @cached_property
     def current_folder(self) -> int:
-        return self.keep(os.open(f"/proc/{self._pid}/cwd", os.O_PATH))
+        """It is opened once, so that all of a call's paths start in the same one."""
+        if self._current_folder is None:
+            self._current_folder = self.keep(os.open(f"{self._pid}/cwd", os.O_PATH, dir_fd=self._view.proc))
+        return self._current_folder
 
     def pin(self, place: Place) -> int:
         """A descriptor of the file itself, which no later change of its name can swap."""
@@ -126,7 +130,7 @@ class Lookup:
     def require_own_process(self, path: str) -> None:
         """The kernel would let the warden into any process of the session, and lets a run into its own."""
         process = _PROCESS_FOLDER.match(path)
-        if process and os.stat(f"proc/{process[1]}/ns/mnt", dir_fd=self._root).st_ino != self._namespace:
+        if process and os.stat(f"proc/{process[1]}/ns/mnt", dir_fd=self._root).st_ino != self._view.identity:
             raise OSError(errno.EACCES, "the process is not one of this run's", path)
 
     def _entry(self, start: int, path: str) -> Place:
@@ -137,10 +141,10 @@ class Lookup:
         except FileNotFoundError as error:
             error.filename = f"{error.filename}/{name}"
             raise
-        return self._named(folder, name, path.endswith("/"))
+        return self._named(folder, name, bare != path)
 
     def _named(self, folder: int, name: str, slashed: bool = False) -> Place:
-        path = f"{name_of(folder).rstrip('/')}/{name}"
+        path = f"{self._view.name_of(folder).rstrip('/')}/{name}"
         try:
             found = os.stat(name, dir_fd=folder, follow_symlinks=False)
         except FileNotFoundError:
@@ -149,15 +153,15 @@ class Lookup:
             if self._own_descriptor(path) is None:
                 raise
             found = os.lstat("/proc/self")  # any symlink, since that is all that is known of it
-        return Place(folder, name, path, found, slashed)
+        return Place(folder, name, path, found, found.st_mode if found else 0, slashed)
 
     def _target(self, start: int, path: str, follow: bool) -> Place:
         place = self._entry(start, path)
-        if place.name in (".", ".."):
+        if place.name in DOTS:
             return self._file(self._step(place.descriptor, place.name))
         if stat.S_ISLNK(place.mode) and (follow or place.slashed):
             followed = self._follow(place)
-            return followed._replace(slashed=followed.slashed or place.slashed)
+            return replace(followed, slashed=followed.slashed or place.slashed)
         return place
 
     def _follow(self, link: Place) -> Place:
@@ -195,12 +199,12 @@ class Lookup:
         return str(status_numbers(self._pid, "NStgid")[-1])
 
     def _file(self, descriptor: int) -> Place:
-        path, found = name_of(descriptor), os.fstat(descriptor)
+        path, found = self._view.name_of(descriptor), os.fstat(descriptor)
         if stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == PTS_MAJOR:
             path = f"/dev/pts/{os.minor(found.st_rdev)}"  # the daemon opened it, by a path of its own
         if path.endswith(_DELETED) and not self._is_at(path, found):
-            return Place(descriptor, "", path.removesuffix(_DELETED), found, unlinked=True)
-        return Place(descriptor, "", path, found)
+            return Place(descriptor, "", path.removesuffix(_DELETED), found, found.st_mode, unlinked=True)
+        return Place(descriptor, "", path, found, found.st_mode)
 
     def _is_at(self, path: str, found: os.stat_result) -> bool:
         try:
@@ -216,7 +220,9 @@ class Lookup:
                 return self.keep(kernel.open_real(path, _FOLDER, root=start))
             except OSError as error:
                 if error.errno == errno.ENOENT:
-                    error.filename = posixpath.normpath(f"{name_of(start).rstrip('/')}/{path.lstrip('/')}")
+                    error.filename = posixpath.normpath(
+                        f"{self._view.name_of(start).rstrip('/')}/{path.lstrip('/')}"
+                    )
                 if error.errno != errno.ELOOP:
                     raise
         for index, name in enumerate(names):
@@ -229,9 +235,9 @@ class Lookup:
 
     def _step(self, folder: int, name: str) -> int:
         """Enters one folder."""
-        if name == ".." and name_of(folder) == "/":
+        if name == ".." and self._view.name_of(folder) == "/":
             name = "."
-        if name in (".", ".."):
+        if name in DOTS:
             return self.keep(os.open(name, _FOLDER, dir_fd=folder))
         place = self._target(folder, name, True)
         if not place.found:

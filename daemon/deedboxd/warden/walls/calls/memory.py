@@ -8,6 +8,7 @@ import ctypes
 import errno
 import os
 import struct
+import sys
 from collections.abc import Iterator
 
 from deedboxd.host.kernel import Iovec, checked, libc
@@ -17,6 +18,7 @@ MAX_READ_BYTES = 1 << 16
 PATH_MAX = 4096
 _MAX_ARGUMENT_BYTES = 8 << 20
 _USUAL_BYTES = 256
+_ENCODING = sys.getfilesystemencoding()
 _readv = libc.process_vm_readv
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
@@ -53,6 +55,9 @@ class Memory:
             if end:
                 return text
         raise OSError(errno.ENAMETOOLONG if limit == PATH_MAX else errno.E2BIG, "too long")
+
+    def path(self, pid: int, address: int) -> str:
+        return self.string(pid, address).decode(_ENCODING, "surrogateescape")
 
     def pointers(self, pid: int, address: int) -> Iterator[int]:
         """A list that ends with NULL."""

@@ -16,11 +16,10 @@ import struct
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from deedboxd.host import kernel
 from deedboxd.host.procfs import status_numbers
-from deedboxd.host.syscalls import NUMBER
 from deedboxd.warden.walls.calls import blocking
 from deedboxd.warden.walls.calls.listener import Call, Listener
 from deedboxd.warden.walls.calls.lookup import PTS_MAJOR, Lookup, Place
@@ -34,6 +33,7 @@ _SETS = struct.Struct("6I")
 _TTY = os.makedev(5, 0)
 # All that Linux knows. open() ignores any other bit, and openat2() refuses it.
 _OPEN_FLAGS = 0o37777703
+_capset = kernel.libc.capset
 _thread = threading.local()
 
 
@@ -41,33 +41,35 @@ _thread = threading.local()
 def _capabilities() -> tuple[bytes, bytes]:
     """The sets with no capability in effect, and with all that are permitted."""
     sets = ctypes.create_string_buffer(_SETS.size)
-    kernel.checked(kernel.libc.syscall(NUMBER["capget"], _HEADER, sets), "capget")
+    kernel.checked(kernel.libc.capget(_HEADER, sets), "capget")
     _, low, _, _, high, _ = _SETS.unpack(sets.raw)
     return _SETS.pack(0, low, 0, 0, high, 0), _SETS.pack(low, low, 0, high, high, 0)
 
 
-def unprivileged(work: Callable[[], T]) -> T:
-    """Does the work with the permissions of a run."""
+def unprivileged(work: Callable[..., T], *args: Any) -> T:
+    """Calls `work` with the permissions of a run."""
     none, all_permitted = _capabilities()
-    kernel.checked(kernel.libc.syscall(NUMBER["capset"], _HEADER, none), "capset")
+    if _capset(_HEADER, none):
+        kernel.checked(-1, "capset")
     try:
-        return work()
+        return work(*args)
     finally:
-        kernel.checked(kernel.libc.syscall(NUMBER["capset"], _HEADER, all_permitted), "capset")
+        if _capset(_HEADER, all_permitted):
+            kernel.checked(-1, "capset")
 
 
 def umask_of(pid: int) -> int:
     return status_numbers(pid, "Umask", 8)[0]
 
 
-def creating(pid: int, work: Callable[[], T]) -> T:
+def creating(pid: int, work: Callable[..., T], *args: Any) -> T:
     """The same, for work that makes a file. The kernel applies the umask, which an ACL overrides."""
     if not hasattr(_thread, "has_own_umask"):
         kernel.unshare(kernel.CLONE_FS)
         _thread.has_own_umask = True
     ours = os.umask(umask_of(pid))
     try:
-        return unprivileged(work)
+        return unprivileged(work, *args)
     finally:
         os.umask(ours)
 
@@ -136,6 +138,6 @@ def bind_in_view(socket: int, address: bytes, root: int, folder: int, pid: int) 
         os.fchdir(root)
         os.chroot(".")
         os.fchdir(folder)
-        unprivileged(lambda: bind(socket, address))
+        unprivileged(bind, socket, address)
 
     kernel.on_own_thread(work)

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol, TypeVar
+
+from msgspec import Struct
 
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.record.lineage import Process
+
+T = TypeVar("T")
 
 # create: a new name of any type. write: an existing file is opened for writing, truncated or replaced whole.
 # alter: its mode, owner, times or xattrs. exchange: a rename that swaps both names.
 ChangeKind = Literal["create", "write", "alter", "delete", "rename", "exchange"]
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True):
     kind: ChangeKind
     process: Process
     judgement: Judgement
@@ -47,6 +51,18 @@ class Journal(Protocol):
 
     def failed(self, change: Change) -> None:
         """The kernel refused the change."""
+
+
+def journaled(journal: Journal, change: Change, work: Callable[..., T], *args: Any) -> T:
+    """Makes a change, unless the journal cannot take it."""
+    journal.before(change)
+    try:
+        result = work(*args)
+    except BaseException:
+        journal.failed(change)
+        raise
+    journal.made(change)
+    return result
 
 
 class ToolWork(Protocol):

@@ -9,6 +9,8 @@ import stat
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from deedboxd.host.contents import Content
 from deedboxd.policy import git
 from deedboxd.policy.judgement import ALLOW, Judgement
@@ -17,10 +19,10 @@ from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Place
 from deedboxd.warden.walls.files import as_caller
-from deedboxd.warden.walls.files.attempt import Attempt
+from deedboxd.warden.walls.files.attempt import Again, Attempt, FinishOutsideLock
+from deedboxd.warden.walls.files.changing import perform
 from deedboxd.warden.walls.files.checkouts import Checkouts, Wish
 from deedboxd.warden.walls.files.drafts import Drafts
-from deedboxd.warden.walls.files.interruptions import Again, FinishOutsideLock
 from deedboxd.warden.walls.files.requests import Create, Delete, Open, Rename, Request
 
 
@@ -39,7 +41,7 @@ class CheckoutRoutes:
         place, is_git = places[-1], self._context.is_git(attempt.process)
         remakes = isinstance(request, Open) or (isinstance(request, Create) and request.kind == stat.S_IFLNK)
         if remakes and is_git and (place.path in checkouts.removals or place.path in checkouts.held_removals):
-            return [place._replace(found=None)]
+            return [replace(place, found=None, mode=0)]
         # Git has done with the work tree when it puts the new index in place.
         scope = "/" if isinstance(request, Rename) and place.name == "index" else place.path
         if any(within(path, scope) for path in list(checkouts.removals)):
@@ -50,7 +52,7 @@ class CheckoutRoutes:
         """Takes over a refused change if it is a step of a checkout. False leaves it refused."""
         checkouts, call = self._checkouts, attempt.call
         if isinstance(request, Delete) and checkouts.is_runs_own(place.path, refusal):
-            attempt.perform(request, [place], ALLOW)
+            perform(attempt, request, [place], ALLOW)
             return True
         if not checkouts.serves(attempt.process, place.path, refusal):
             return False
@@ -69,10 +71,10 @@ class CheckoutRoutes:
                 link = Content(stat.S_IFLNK | 0o777, os.fsencode(text))
                 raise FinishOutsideLock(partial(checkouts.write, wish, link, call, self._later))
             case Create(kind=stat.S_IFDIR) if not git.names_a_file(place.path):
-                attempt.perform(request, [place], ALLOW)  # an empty folder starts nothing
+                perform(attempt, request, [place], ALLOW)  # an empty folder starts nothing
             case Delete(is_folder=True):
                 if not checkouts.keeps_folder(place.path):
-                    attempt.perform(request, [place], ALLOW)
+                    perform(attempt, request, [place], ALLOW)
             case Delete():
 
                 def remove() -> None:

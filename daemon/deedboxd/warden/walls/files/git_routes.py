@@ -25,13 +25,15 @@ from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Place
-from deedboxd.warden.walls.files.attempt import WRITING, Attempt
+from deedboxd.warden.walls.files.attempt import Attempt
+from deedboxd.warden.walls.files.changing import perform
 from deedboxd.warden.walls.files.checkouts import Checkouts
 from deedboxd.warden.walls.files.drafts import Drafts
 from deedboxd.warden.walls.files.git_files import ALLOWED_IN_LAYER, MARKS, GitFiles, Refused
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.moves import names_below
+from deedboxd.warden.walls.files.opening import WRITING, create_file
 from deedboxd.warden.walls.files.requests import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
@@ -58,7 +60,7 @@ class GitRoutes:
         self._context, self._mounts, self._host = context, mounts, host
         self._git_files, self._checkouts, self._drafts = git_files, checkouts, drafts
 
-    def perform(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
+    def route(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
         """`places` ends with the place that is changed. A link's or a rename's source comes before it."""
         git_files, place = self._git_files, places[-1]
         own, history = self._context.policy.files.project.git_common_dir, self._checkouts.history
@@ -70,7 +72,7 @@ class GitRoutes:
             for each in places:
                 attempt.require_no_rule(each.path)
         if isinstance(request, Delete) and own and git_files.is_dispensable(place.path):
-            attempt.perform(request, places, ALLOW)
+            perform(attempt, request, places, ALLOW)
             return
         if any(folders) and not self._removes_nested_hook(request, place):
             attempt.require_exclusive_lock()
@@ -80,7 +82,7 @@ class GitRoutes:
         if isinstance(request, Delete):
             self._delete(attempt, request, place)
         elif isinstance(request, Create) and request.kind == stat.S_IFDIR:
-            attempt.perform(request, places, ALLOW if git_files.leads_to_layer(place.path) else None)
+            perform(attempt, request, places, ALLOW if git_files.leads_to_layer(place.path) else None)
         elif git_files.role(place.path) and not any(stat.S_ISDIR(each.mode) for each in places):
             attempt.require_exclusive_lock()
             self._judged_by_content(attempt, request, places)
@@ -89,7 +91,7 @@ class GitRoutes:
                 self._checkouts.prepare_index(attempt.process, places[0].path, place.path)
             elif place.name.startswith("next-index-"):
                 self._checkouts.check_partial_commit(posixpath.dirname(place.path))
-            attempt.perform(request, places)
+            perform(attempt, request, places)
 
     def _removes_nested_hook(self, request: Request, place: Place) -> bool:
         """`rm -r` of a clone must remove it from the host."""
@@ -108,7 +110,7 @@ class GitRoutes:
         again = [attempt.lookup.beneath(layer, each.path.removeprefix(folder + "/")) for each in places]
         if not again[-1].found and not isinstance(request, Rename):
             self._git_files.require_room(folder)
-        attempt.perform(request, again, ALLOWED_IN_LAYER)
+        perform(attempt, request, again, ALLOWED_IN_LAYER)
 
     def _check_arrival(self, attempt: Attempt, request: Request, places: list[Place]) -> None:
         git_files, source, place = self._git_files, places[0], places[-1]
@@ -174,7 +176,7 @@ class GitRoutes:
             if self._git_files.feigns_removal(attempt.process, place.path):
                 return
         if not mount or mount.kind not in ("layer", "stand_in") or request.is_folder != mount.is_dir:
-            attempt.perform(request, [place])
+            perform(attempt, request, [place])
         elif (
             self._git_files.is_nested(place.path)
             and self._context.policy.files.judge("delete", place.path) is ALLOW
@@ -182,7 +184,7 @@ class GitRoutes:
             attempt.require_exclusive_lock()
             self._git_files.remove_point(attempt.process, place.path)
         elif not self._git_files.is_generated(place.path):
-            attempt.perform(request, [place])
+            perform(attempt, request, [place])
         elif os.listdir(self._context.view.outside(place.path)):
             raise OSError(errno.ENOTEMPTY, "the layer is not empty")
         # Else it is empty inside, which is as near to gone as a mount point gets. The host keeps its hooks.
@@ -202,11 +204,11 @@ class GitRoutes:
                     raise OSError(errno.EXDEV, "it can only be copied there")
                 if source.path != place.path:
                     self._git_files.deliver(attempt.process, place.path, content)
-                    attempt.perform(Delete(request.source, False), [source])
+                    perform(attempt, Delete(request.source, False), [source])
             case Alter(mode=mode, size=None) if mode is None or _is_safe_mode(place.mode, mode):
-                attempt.perform(request, places, ALLOW)  # git tries the x bit, to see if the disk has one
+                perform(attempt, request, places, ALLOW)  # git tries the x bit, to see if the disk has one
             case Open():
-                attempt.perform(request, places)
+                perform(attempt, request, places)
             case _ if place.found and not isinstance(request, Alter):
                 raise OSError(errno.EEXIST, "it exists")
             case _:
@@ -217,7 +219,7 @@ class GitRoutes:
         process, path = attempt.process, place.path
         self._git_files.check_place(path)
         if not place.found:
-            os.close(attempt.create_file(request, place, ALLOW))
+            os.close(create_file(attempt, request, place, ALLOW))
 
         def deliver(data: bytes, call: Call | None) -> None:
             with ChangeLock(self._context.launch.state, exclusive=True):

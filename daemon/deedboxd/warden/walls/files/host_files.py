@@ -5,28 +5,12 @@ the run holds leads to the new file. The caller holds the ChangeLock alone. The 
 """
 
 import os
-from collections.abc import Callable
-from typing import TypeVar
 
 from deedboxd.host import kernel
 from deedboxd.host.contents import Content, status_at, write_content
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.warden.record.lineage import Process
-from deedboxd.warden.walls.files.change import Change, Journal
-
-T = TypeVar("T")
-
-
-def journaled(journal: Journal, change: Change, work: Callable[[], T]) -> T:
-    """Makes a change, unless the journal cannot take it."""
-    journal.before(change)
-    try:
-        result = work()
-    except BaseException:
-        journal.failed(change)
-        raise
-    journal.made(change)
-    return result
+from deedboxd.warden.walls.files.change import Change, Journal, journaled
 
 
 class HostFiles:

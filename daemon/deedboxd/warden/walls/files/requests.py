@@ -12,7 +12,9 @@ import stat
 import struct
 from collections.abc import Callable
 from socket import AF_UNIX
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW
@@ -29,7 +31,7 @@ _PERMISSIONS = 0o7777
 _AF_UNIX = struct.pack("H", AF_UNIX)
 
 
-class Name(NamedTuple):
+class Name(Struct, frozen=True):
     """A path, and the caller's descriptor of the folder that it starts in."""
 
     folder: int
@@ -39,13 +41,13 @@ class Name(NamedTuple):
     may_be_empty: bool = False
 
 
-class Open(NamedTuple):
+class Open(Struct, frozen=True):
     name: Name
     flags: int
     mode: int
 
 
-class Create(NamedTuple):
+class Create(Struct, frozen=True):
     """Makes a folder, a symlink or a special file. `make` is given the warden's folder and a name in it."""
 
     name: Name
@@ -56,7 +58,7 @@ class Create(NamedTuple):
     text: str = ""
 
 
-class Alter(NamedTuple):
+class Alter(Struct, frozen=True):
     """Changes a file that exists. `apply` is given a path that leads to just that file."""
 
     name: Name
@@ -69,23 +71,23 @@ class Alter(NamedTuple):
     needs_open_file: bool = False
 
 
-class Delete(NamedTuple):
+class Delete(Struct, frozen=True):
     name: Name
     is_folder: bool
 
 
-class Link(NamedTuple):
+class Link(Struct, frozen=True):
     source: Name
     name: Name
 
 
-class Rename(NamedTuple):
+class Rename(Struct, frozen=True):
     source: Name
     name: Name
     flags: int
 
 
-class Bind(NamedTuple):
+class Bind(Struct, frozen=True):
     socket: int
     address: bytes
     # The path in a Unix socket's address, if it has one.
@@ -101,7 +103,7 @@ def read_request(call: Call, memory: Memory) -> Request:
 
 def _int(word: int) -> int:
     """The kernel ignores the upper half of an int argument."""
-    return ctypes.c_int(word).value
+    return (word & 0x7FFFFFFF) - (word & 0x80000000)
 
 
 def _only(flags: int, known: int) -> int:
@@ -117,8 +119,7 @@ class _Arguments:
         self._pid, self._memory = call.pid, memory
 
     def name(self, folder: int, address: int, follow: bool = False, may_be_empty: bool = False) -> Name:
-        path = os.fsdecode(self._memory.string(self._pid, address))
-        return Name(_int(folder), path, follow, may_be_empty)
+        return Name(_int(folder), self._memory.path(self._pid, address), follow, may_be_empty)
 
     def by_flags(self, folder: int, address: int, flags: int) -> Name:
         flags = _only(flags, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)
@@ -231,7 +232,7 @@ def _descriptor(number: int) -> Name:
 
 
 def _of_open_file(request: Alter) -> Alter:
-    return request._replace(needs_open_file=True)
+    return replace(request, needs_open_file=True)
 
 
 _CWD = AT_FDCWD

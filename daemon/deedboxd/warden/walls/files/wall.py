@@ -10,6 +10,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
+
+from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
 from deedboxd.host.contents import ChangeLock
@@ -19,22 +22,24 @@ from deedboxd.policy.held_notices import held_lines
 from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
-from deedboxd.warden.walls.calls.lookup import Place
-from deedboxd.warden.walls.files.attempt import Attempt, Manner, Parts
+from deedboxd.warden.walls.calls.lookup import Lookup, Place
+from deedboxd.warden.walls.files.attempt import Again, Attempt, Denied, FinishOutsideLock, Manner, Parts
 from deedboxd.warden.walls.files.change import Journal, LockWatch, ToolWork
+from deedboxd.warden.walls.files.changing import perform
 from deedboxd.warden.walls.files.checkout_routes import CheckoutRoutes
 from deedboxd.warden.walls.files.checkouts import Checkouts
 from deedboxd.warden.walls.files.drafts import Drafts
+from deedboxd.warden.walls.files.finding import find
 from deedboxd.warden.walls.files.git_files import GitFiles, Refused
 from deedboxd.warden.walls.files.git_routes import GitRoutes
 from deedboxd.warden.walls.files.host_files import HostFiles
-from deedboxd.warden.walls.files.interruptions import Again, Denied, FinishOutsideLock
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import Link, Rename, Request, read_request
 
 MAX_WAITING_CALLS = 256
 _PAUSE_SECONDS = 0.005
+_MOVING = (Rename, Link)
 
 
 class FileWall:
@@ -51,10 +56,12 @@ class FileWall:
         self._routes = GitRoutes(context, mounts, host, self.git, self.checkouts, self.drafts)
         self._checkout_routes = CheckoutRoutes(context, self.checkouts, self.drafts, self._later)
         self._threads: list[threading.Thread] = []
+        # For the run's own thread. Any other opens its own.
+        self._lock = ChangeLock(context.launch.state)
 
     def handle(self, call: Call) -> None:
         request = read_request(call, self._context.memory)
-        self._try(call, request, Manner(exclusive=isinstance(request, Rename | Link)))
+        self._try(call, request, Manner(exclusive=isinstance(request, _MOVING)), self._lock)
 
     def deliver_drafts(self) -> None:
         if self.drafts.open:
@@ -83,6 +90,7 @@ class FileWall:
         self.git.has_held = self.checkouts.has_held = False
         self.finish(lambda: True)
         self.drafts.close()
+        self._lock.close()
 
     def fail_on_error(self, call: Call | None, work: Callable[..., object], *args: object) -> None:
         """Runs work that answers the call. If the work fails, so does the call."""
@@ -106,23 +114,31 @@ class FileWall:
         thread.start()
         self._threads.append(thread)
 
-    def _try(self, call: Call, request: Request, manner: Manner) -> None:
+    def _try_later(self, call: Call, request: Request, manner: Manner) -> None:
+        def work() -> None:
+            with closing(ChangeLock(self._context.launch.state)) as lock:
+                self._try(call, request, replace(manner, on_own_thread=True), lock)
+
+        self._later(call, work)
+
+    def _try(self, call: Call, request: Request, manner: Manner, lock: ChangeLock) -> None:
         while True:
             try:
-                with (
-                    ChangeLock(self._context.launch.state, manner.exclusive),
-                    self._context.view.lookup(call.pid) as lookup,
-                ):
-                    self._perform(Attempt(self._parts, call, lookup, manner), request)
+                lock.take(manner.exclusive)
+                try:
+                    with Lookup(self._context.view, call.pid) as lookup:
+                        self._perform(Attempt(self._parts, call, lookup, manner), request)
+                finally:
+                    lock.release()
             except Again as again:
                 if again.on_own_thread and not manner.on_own_thread:
-                    self._later(call, self._try, call, request, manner._replace(on_own_thread=True))
+                    self._try_later(call, request, manner)
                     return
                 if again.on_own_thread:
                     time.sleep(_PAUSE_SECONDS)
                 if again.first:
                     again.first()
-                manner = manner._replace(exclusive=manner.exclusive or again.exclusive)
+                manner = replace(manner, exclusive=manner.exclusive or again.exclusive)
                 continue
             except FinishOutsideLock as rest:
                 rest.work()
@@ -133,11 +149,13 @@ class FileWall:
     def _perform(self, attempt: Attempt, request: Request) -> None:
         places: list[Place] = []
         try:
-            places = self._checkout_routes.as_git_believes(attempt, request, attempt.find(request))
-            if any(not place.unlinked and self.git.concerns(place.path) for place in places):
-                self._routes.perform(attempt, request, places)
+            places = self._checkout_routes.as_git_believes(attempt, request, find(attempt, request))
+            for place in places:
+                if not place.unlinked and self.git.concerns(place.path):
+                    self._routes.route(attempt, request, places)
+                    break
             else:
-                attempt.perform(request, places)
+                perform(attempt, request, places)
         except Refused as refused:
             raise Denied("write", places[-1].path, refused.judgement) from None
         except Denied as denied:
@@ -157,9 +175,7 @@ class FileWall:
 
             def go_on(answer: Judgement) -> None:
                 answers = (*manner.answers, (denied.path, answer))
-                self._later(
-                    call, self._try, call, request, manner._replace(on_own_thread=True, answers=answers)
-                )
+                self._try_later(call, request, replace(manner, answers=answers))
 
             context.recorder.settle(process, denied.kind, denied.path, denied.judgement, go_on, call.id)
         else:
