@@ -5,7 +5,7 @@ import posixpath
 from contextlib import suppress
 from itertools import islice
 
-from deedbox.fast import claude_shell
+from deedbox.fast import agent_flags, claude_shell
 from deedboxd.policy.agent_rules import Place, RuleFile
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
 from deedboxd.policy.ignores import Ignores
@@ -165,6 +165,13 @@ def gitignore(data):
     path, text = map(os_text, halves(data))
     ignores = Ignores({"": text, "a/": text})
     assert not ignores.covers(path, True) or ignores.covers(path + "/below", False)
+
+
+@target(128 * KIB, "claude --add-dir a b -p go --add-dir=c --include-directories d,e")
+def agent_command_line(data):
+    words = os_text(data).split(" ")
+    for agent in ("claude", "gemini"):
+        assert all(folder in os_text(data) for folder in agent_flags.added_folders(agent, words)[:10])
 
 
 @target(128 * KIB, 'A=1\nexport B="x\ny" # c', "[user]\n\tname = a\n//r/:_authToken=b")

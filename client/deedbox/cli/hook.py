@@ -10,7 +10,7 @@ import sys
 
 from deedbox.api import MAX_MESSAGE_BYTES
 from deedbox.api.errors import DeedboxError
-from deedbox.fast import dial
+from deedbox.fast import agent_flags, dial
 from deedbox.fast.fields import HookRequest, HookResponse
 from deedbox.fast.small_grpc import field
 
@@ -34,7 +34,6 @@ DEADLINE_SECONDS = 20
 _MAX_INPUT_BYTES = MAX_MESSAGE_BYTES - (1 << 20)
 _FLAGS = ("--event", "--auto-approve", "--deny-tool", "--allow-tool")
 _EXIT_BLOCK = 2
-_ANCESTORS = 6
 _INFORMING = {
     "sessionstart", "sessionend", "notification", "posttooluse", "posttoolusefailure", "aftertool",
     "preinvocation",
@@ -54,12 +53,16 @@ def main(argv: list[str]) -> int:
         payload = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
         if len(payload) > _MAX_INPUT_BYTES:
             raise DeedboxError(f"the hook's input is over the limit of {_MAX_INPUT_BYTES >> 20} MiB")
-        if "COPILOT_CLI" in os.environ:
-            _add_copilot_rules(flags)
+        program = "copilot" if "COPILOT_CLI" in os.environ else agent
+        words = agent_flags.command_line(program)
+        if program == "copilot":
+            _add_copilot_rules(flags, words)
         context = dial.context(None, agent, flags["--deny-tool"], flags["--allow-tool"], _folder())
         request = field(HookRequest.CONTEXT, context) + field(HookRequest.INPUT, payload)
         request += field(HookRequest.EVENT, event)
         request += field(HookRequest.AUTO_APPROVE, "".join(flags["--auto-approve"][-1:]))
+        for folder in agent_flags.added_folders(program, words):
+            request += field(HookRequest.FOLDERS, os.fsencode(folder))
         output = dial.call("/deedbox.v1.Agents/Hook", request).blob(HookResponse.OUTPUT)
         _signal.alarm(0)
     except Exception as error:
@@ -96,26 +99,12 @@ def _parse(argv: list[str]) -> dict[str, list[str]]:
     return flags
 
 
-def _add_copilot_rules(flags: dict[str, list[str]]) -> None:
+def _add_copilot_rules(flags: dict[str, list[str]], words: list[str]) -> None:
     """Adds the rules on the command line of the Copilot that called, since a rewrite switches them off."""
-    pid = os.getppid()
-    for _ in range(_ANCESTORS):
-        try:
-            with open(f"/proc/{pid}/cmdline", "rb") as cmdline, open(f"/proc/{pid}/stat", "rb") as stat:
-                words = os.fsdecode(cmdline.read()).split("\0")
-                pid = int(stat.read().rpartition(b")")[2].split()[1])
-        except OSError:
-            return
-        if any(word.rpartition("/")[2].startswith("copilot") for word in words[:2]):
-            name = ""
-            for word in words:
-                if word.startswith("-"):
-                    name, _, word = word.partition("=")
-                if word and name in ("--deny-tool", "--allow-tool"):
-                    flags[name].append(word)
-                elif word and name == "--allow-url":
-                    flags["--allow-tool"] += [f"url({url})" for url in word.split(",")]
-            return
+    for name in ("--deny-tool", "--allow-tool"):
+        flags[name] += agent_flags.values(words, name)
+    urls = (url for listed in agent_flags.values(words, "--allow-url") for url in listed.split(","))
+    flags["--allow-tool"] += (f"url({url})" for url in urls)
 
 
 def _fail(agent: str, event: str, payload: bytes, cause: str) -> int:

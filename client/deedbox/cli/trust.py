@@ -11,8 +11,8 @@ from deedbox.connection import caller_context, connect
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="deedbox trust",
-        description="Trust this project's .deedbox.toml and the files that it extends, as they are now. "
-        "It asks nothing, so read them first, or see `deedbox profile show`.",
+        description="Trust this project's .deedbox.toml and the files that it extends, as they are now, "
+        "and the extra folders in its settings for agents. It asks nothing, so read them first.",
     )
     made.add_argument("--only", action="store_true", help="withdraw trust from every earlier version")
     return made

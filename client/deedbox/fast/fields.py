@@ -72,7 +72,7 @@ class StopResponse:
 
 
 class HookRequest:
-    CONTEXT, INPUT, EVENT, AUTO_APPROVE = 1, 2, 3, 4
+    CONTEXT, INPUT, EVENT, AUTO_APPROVE, FOLDERS = 1, 2, 3, 4, 5
 
 
 class HookResponse:

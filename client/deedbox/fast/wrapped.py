@@ -5,11 +5,9 @@ import shlex
 
 from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import Folders
-from deedbox.fast import dial
+from deedbox.fast import agent_flags, dial
 from deedbox.fast.fields import CheckTextRequest, CheckTextResponse
 from deedbox.fast.small_grpc import field
-
-_ANCESTORS = 6
 
 
 def check_allowed(argv: list[str]) -> None:
@@ -40,12 +38,9 @@ def offer_apply_patch() -> None:
 
     Its program does the same work under that name, so the run's shell gets a function that starts it.
     """
-    pid = os.getppid()
-    for _ in range(_ANCESTORS):
+    for pid, _ in agent_flags.ancestors():
         try:
             program = os.readlink(f"/proc/{pid}/exe")
-            with open(f"/proc/{pid}/stat", "rb") as stat:
-                pid = int(stat.read().rpartition(b")")[2].split()[1])
         except OSError:
             return
         if os.path.basename(program).startswith("codex"):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
-from deedboxd.config.extra_folders import extra_folders, settings_file
+from deedboxd.config.extra_folders import digest_of, extra_folders, projects_folders, settings_files
 from deedboxd.config.grants import read_grants, store_path, without_lifted
 from deedboxd.config.layers import Reader
 from deedboxd.config.logins import needed_by
@@ -40,6 +40,9 @@ class Review(Struct, frozen=True):
     widened: list[Setting]
     # What the user added with `deedbox allow`.
     granted: list[Setting]
+    # The folders that the project's settings for agents ask for, and those of them that are trusted.
+    folders: list[Setting]
+    trusted_folders: list[Setting]
 
 
 _cache: StampCache[Profile] = StampCache()
@@ -50,12 +53,13 @@ def load_profile(project: Project, context: Context, folders: Folders) -> Profil
     if not os.path.isdir(project.root):
         raise Refusal(f"{project.root} was moved or removed, with its profile. Start again where it is now")
     chosen = context.profile and (context.profile, context.cwd)
-    agents_file = settings_file(project, context)
-    given = (context.vouched, context.inline, context.named)
-    key = (project, context.home, chosen, given, folders.user_profile, folders.trust, agents_file)
+    agents_files = settings_files(project, context)
+    given = (context.vouched, context.inline, context.named, context.folders)
+    key = (project, context.home, chosen, given, folders.user_profile, folders.trust, agents_files)
 
     def load(stamps: Stamps) -> Profile:
         stamps.update((path, disk.stamp(path)) for path in (folders.trust, store_path(folders)))
+        stamps.update((file.path, disk.stamp(file.path)) for file in agents_files)
         review = review_project(project, context, folders)
         if not context.profile and needs_trust(review, project, context, folders):
             raise Refusal(untrusted_message(review))
@@ -85,7 +89,9 @@ def review_project(
     if project.workspace != project.root:
         own.add_file(path)
     widened = widenings(base.settings, own.settings, project.root, context.home)
-    return Review(path, base, own, widened, read_grants(folders, project.root))
+    asked = projects_folders(merge(base.settings), project, context)
+    trusted = [each for each in asked if is_trusted(folders.trust, project, context.home, digest_of(each))]
+    return Review(path, base, own, widened, read_grants(folders, project.root), asked, trusted)
 
 
 def needs_trust(review: Review, project: Project, context: Context, folders: Folders) -> bool:
@@ -96,6 +102,7 @@ def untrusted_message(review: Review) -> str:
     lines = [f"  {printable(describe(setting))[:100]}" for setting in review.widened[:_MAX_LISTED]]
     if len(review.widened) > _MAX_LISTED:
         lines.append(f"  and {len(review.widened) - _MAX_LISTED} more, which `deedbox profile show` lists")
+    lines += (f"  {printable(f'{describe(each)}, in {each.source}')}" for each in review.folders)
     path = printable(review.path)
     opening = f"{path} is not trusted as it stands. Read it, then run `deedbox trust`. It widens:"
     return "\n".join([opening, *lines])
@@ -118,9 +125,9 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     settings = without_lifted(settings)
     named = (Setting("env.pass", name, NAMED) for name in context.named)
     settings += (*context.inline, *filter(ceiling.permits, named))
-    if agents_file := settings_file(project, context):
-        stamps[agents_file] = disk.stamp(agents_file)
-        settings += filter(ceiling.permits, extra_folders(agents_file, merge(settings), project, context))
+    if context.agent:
+        trusted = [] if context.profile else review.trusted_folders
+        settings += filter(ceiling.permits, extra_folders(trusted, merge(settings), project, context))
     settings += filter(ceiling.permits, list(needed_by(settings, context.home)))
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted

@@ -6,6 +6,7 @@ under "projects" and the others under "earlier", which a Deedbox that does not k
 
 import os
 import threading
+from collections.abc import Sequence
 
 import msgspec
 
@@ -39,16 +40,20 @@ def is_trusted(path: str, project: Project, home: str, digest: str) -> bool:
     )
 
 
-def record_trust(path: str, project: Project, home: str, digest: str, *, only: bool = False) -> None:
-    """With `only`, no other version stays trusted, in the project or in its linked worktrees."""
+def record_trust(
+    path: str, project: Project, home: str, digest: str, *, also: Sequence[str] = (), only: bool = False
+) -> None:
+    """`also` are of things besides the profile. With `only`, nothing else stays trusted, in any worktree."""
     with _writing:
         store = _read(path)
         for root in _checkouts(store, project, home) if only else ():
             del store.projects[root]
             store.earlier.pop(root, None)
-        if project.root in store.projects:
-            known = (*store.earlier.get(project.root, ()), store.projects[project.root].sha256)
-            store.earlier[project.root] = [each for each in known if each != digest][-MAX_EARLIER:]
+        latest = [store.projects[project.root].sha256] if project.root in store.projects else []
+        known = (*store.earlier.get(project.root, ()), *latest)
+        earlier = [*(each for each in known if each != digest and each not in also), *also]
+        if earlier:
+            store.earlier[project.root] = earlier[-MAX_EARLIER:]
         store.projects[project.root] = _Record(digest, _family(project, home))
         write_state(path, store, FORMAT_VERSION)
 

@@ -54,6 +54,8 @@ class Context(Struct, frozen=True):
     agent: str | None = None
     deny_tools: tuple[str, ...] = ()
     allow_tools: tuple[str, ...] = ()
+    # The folders to work in that the agent was started with. Only its hook can tell of them.
+    folders: tuple[str, ...] = ()
     # Settings that the daemon itself puts on top of the user's own profile. No caller can send them.
     vouched: tuple[Setting, ...] = ()
     # The project, where it is given and not to be found from `cwd`.

@@ -23,21 +23,23 @@ class Conversation(msgspec.Struct, frozen=True):
     folder: str
     # The branch and commit that the agent last heard of.
     head: str = ""
+    # The other folders that the agent's command line named, when its hook last called.
+    added: tuple[str, ...] = ()
 
 
-def folder_of(folders: Folders, session: str) -> str | None:
-    """Where the conversation with this session name began, if it is one and that folder is still there."""
+def find(folders: Folders, session: str) -> Conversation | None:
+    """The conversation with this session name, if it is one and its folder is still there."""
     found = _load(folders, session) if _NAME.fullmatch(session) else None
-    return found.folder if found and os.path.isdir(found.folder) else None
+    return found if found and os.path.isdir(found.folder) else None
 
 
-def join(folders: Folders, session: str, origin: str) -> Conversation:
+def join(folders: Folders, session: str, origin: str, added: tuple[str, ...]) -> Conversation:
     """The conversation, which begins at `origin` if it is new, or is resumed after its folder has gone."""
     with _lock:
         if (found := _load(folders, session)) and (found.folder == origin or os.path.isdir(found.folder)):
-            return found
+            return found if found.added == added else _save(folders, session, replace(found, added=added))
         _forget_old(folders)
-        return _save(folders, session, Conversation(origin))
+        return _save(folders, session, Conversation(origin, added=added))
 
 
 def tell_head(folders: Folders, session: str, head: str) -> None:

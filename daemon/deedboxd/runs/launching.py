@@ -23,7 +23,7 @@ from deedboxd.policy.deeds import DRY_SESSION, RunRecord
 from deedboxd.policy.environment import Scrubbed, scrub, without_strays
 from deedboxd.policy.profile import Mode, Profile
 from deedboxd.protocol import Launch
-from deedboxd.runs.conversations import folder_of
+from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.idle_rules import idle_rule_lines
 from deedboxd.runs.kept_shell import in_kept_shell
@@ -74,9 +74,10 @@ def prepare(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Prepared:
     project = daemon.sessions.project_of(start.session) or caller.project or context.project
     if project and context.project and not _is_same_place(project, context.project):
         raise Refusal("the session began in another project or root. End it, or choose another name")
-    project = project or find_project(
-        (start.session and folder_of(daemon.folders, start.session)) or context.cwd, context.home
-    )
+    conversation = conversations.find(daemon.folders, start.session)
+    project = project or find_project(conversation.folder if conversation else context.cwd, context.home)
+    if conversation:
+        context = replace(context, folders=conversation.added)
     effective = load_effective(
         context, daemon.folders, project, _MODES[start.mode], start.timeout_seconds or None
     )

@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import subprocess
@@ -149,17 +148,3 @@ def test_a_sibling_worktree_takes_one_grant_and_keeps_its_guards(box):
     assert box.run("cd ../tree; touch a; git add a; git commit -qm 2").returncode == 0
     for name in (".git", ".envrc", ".deedbox.toml", ".vscode/tasks.json", "sub/.claude/settings.json"):
         assert box.run(f"mkdir -p $(dirname ../tree/{name}); echo x > ../tree/{name}").returncode != 0, name
-
-
-def test_only_the_users_own_additional_directories_carry_over(box):
-    def listing(*folders):
-        return json.dumps({"permissions": {"additionalDirectories": folders}})
-
-    box.host("mkdir ~/own ~/clones")
-    box.write(box.home / ".claude/settings.json", listing("~/own", "~"))
-    box.write(".claude/settings.json", listing("~/clones"))
-    box.write(".claude/settings.local.json", listing("~/clones"))
-    box.run("touch ~/own/other-agent", "--agent", "codex")
-    box.run("touch ~/own/x ~/clones/x ~/x", "--agent", "claude")
-    assert [path.relative_to(box.home).parts for path in box.home.rglob("x")] == [("own", "x")]
-    assert os.listdir(box.home / "own") == ["x"]

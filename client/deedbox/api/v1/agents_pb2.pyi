@@ -27,6 +27,7 @@ class HookRequest(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     AUTO_APPROVE_FIELD_NUMBER: _builtins.int
+    FOLDERS_FIELD_NUMBER: _builtins.int
     input: _builtins.bytes
     """What the agent wrote to the hook's stdin."""
     event: _builtins.str
@@ -35,6 +36,10 @@ class HookRequest(_message.Message):
     """As in InstallRequest."""
     @_builtins.property
     def context(self) -> _common_pb2.Context: ...
+    @_builtins.property
+    def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The folders to work in that the agent's command line names, as with --add-dir."""
+
     def __init__(
         self,
         *,
@@ -42,10 +47,11 @@ class HookRequest(_message.Message):
         input: _builtins.bytes = ...,
         event: _builtins.str = ...,
         auto_approve: _builtins.str = ...,
+        folders: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_approve", b"auto_approve", "context", b"context", "event", b"event", "input", b"input"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_approve", b"auto_approve", "context", b"context", "event", b"event", "folders", b"folders", "input", b"input"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

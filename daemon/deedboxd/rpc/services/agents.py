@@ -5,6 +5,7 @@ import os
 from typing import cast, get_args
 
 import grpc
+from msgspec.structs import replace
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import agents_pb2, agents_pb2_grpc
@@ -26,6 +27,7 @@ class Agents(agents_pb2_grpc.AgentsServicer):
 
     def Hook(self, request: agents_pb2.HookRequest, context: grpc.ServicerContext) -> agents_pb2.HookResponse:
         caller, approve = read_context(request.context), _auto_approve(request.auto_approve)
+        caller = replace(caller, folders=tuple(map(os.fsdecode, request.folders)))
         output = answer_hook(self._daemon, self._memory, caller, request.input, request.event, approve)
         return agents_pb2.HookResponse(output=output)
 

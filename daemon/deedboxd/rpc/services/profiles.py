@@ -8,6 +8,7 @@ import grpc
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, profiles_pb2, profiles_pb2_grpc
 from deedboxd.config import load
+from deedboxd.config.extra_folders import digest_of
 from deedboxd.config.misnamed import misnamed_files
 from deedboxd.config.profile_edits import ProfileEdit, change_profile
 from deedboxd.config.rulebook import lint_rules
@@ -54,11 +55,13 @@ class Profiles(profiles_pb2_grpc.ProfilesServicer):
     ) -> profiles_pb2.TrustProfileResponse:
         project, context = _locate(request.context)
         review = load.review_project(project, context, self._folders)
-        if review.own.contents or request.only:
-            record_trust(self._folders.trust, project, context.home, review.own.digest(), only=request.only)
+        files = dict.fromkeys([*review.own.contents, *(folder.source for folder in review.folders)])
+        if files or request.only:
+            digest, also = review.own.digest(), [digest_of(folder) for folder in review.folders]
+            record_trust(self._folders.trust, project, context.home, digest, also=also, only=request.only)
         return profiles_pb2.TrustProfileResponse(
-            files=map(os.fsencode, review.own.contents),
-            widened=(printable(describe(setting)) for setting in review.widened),
+            files=map(os.fsencode, files),
+            widened=(printable(describe(setting)) for setting in (*review.widened, *review.folders)),
         )
 
     def CheckProfile(

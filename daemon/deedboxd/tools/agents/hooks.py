@@ -21,6 +21,7 @@ from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
 from deedboxd.policy.deeds import Deed, Kind, Outcome
 from deedboxd.policy.environment import scrub
+from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Profile
 from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
@@ -93,7 +94,8 @@ class _Hook:
         cwd = os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
         self.event = replace(event, cwd=cwd)
         self.session = conversation_session(agent.name, event.conversation or origin)
-        self.conversation = conversations.join(daemon.folders, self.session, origin)
+        added = tuple(name if within(name, "~") else os.path.join(origin, name) for name in context.folders)
+        self.conversation = conversations.join(daemon.folders, self.session, origin, added)
         self.launchers = Launchers(daemon.folders)
         self.wrapper = Wrapper(self.launchers, agent.name, self.session)
         self.tool = agent.tools.get(event.tool_name)
@@ -108,7 +110,9 @@ class _Hook:
                 if agent.rewrites:
                     self.text, carried = self.wrapper.original(self.given)
                     deny_tools = tuple(dict.fromkeys(deny_tools + carried))
-        self.context = replace(context, cwd=self.conversation.folder, agent=agent.name, deny_tools=deny_tools)
+        self.context = replace(
+            context, cwd=self.conversation.folder, agent=agent.name, deny_tools=deny_tools, folders=added
+        )
         project = daemon.sessions.project_of(self.session) or find_project(self.context.cwd, context.home)
         self.project, self.repository = project, Repository(project, context.home)
 

@@ -1,0 +1,74 @@
+"""The folders that a user gives an agent to work in are writable for its commands."""
+
+import json
+
+import pytest
+
+from deedbox.fast.agent_flags import added_folders
+from tools.agents.payloads import start
+
+NAMES = ("own", "clones", "later", "flag")
+
+
+def claude(*folders):
+    return json.dumps({"permissions": {"additionalDirectories": folders}})
+
+
+def writable(box, agent, *flags):
+    box.host("cd ~; mkdir -p " + " ".join(NAMES))
+    text = f"for name in . {' '.join(NAMES)}; do touch ~/$name/x && echo $name; done"
+    return box.run(text, "--agent", agent, *flags).stdout.split()
+
+
+def test_the_users_settings_count_at_once_and_for_that_agent(box):
+    box.write(box.home / ".claude/settings.json", claude("~/own", "~"))
+    assert (writable(box, "claude"), writable(box, "codex")) == (["own"], [])
+    box.write(
+        box.home / ".codex/config.toml", f'[sandbox_workspace_write]\nwritable_roots = ["{box.home}/flag"]'
+    )
+    box.write(box.home / ".gemini/settings.json", '{"context": {"includeDirectories": ["~/later"]}} // note')
+    assert (writable(box, "codex"), writable(box, "gemini")) == (["flag"], ["later"])
+
+
+def test_a_projects_wait_for_trust_which_outlasts_a_switch_of_branch(box):
+    box.write(".claude/settings.json", claude("~/clones", "~/.ssh"))
+    assert writable(box, "claude") == []
+    trusted = box.cli("trust").stdout
+    assert "home/clones" in trusted and ".ssh" not in trusted
+    assert (writable(box, "claude"), writable(box, "codex")) == (["clones"], [])
+    assert writable(box, "claude", "-p", "strict") == []
+    box.write(".claude/settings.json", claude("~/later"))
+    assert writable(box, "claude") == []
+    box.write(".deedbox.toml", '[network]\nallow = ["a.test"]')
+    assert "home/later" in box.run("true").stderr
+    box.cli("trust")
+    box.write(".claude/settings.local.json", claude("~/clones"))
+    assert writable(box, "claude") == ["clones", "later"]
+    box.write(".claude/settings.local.json", "{}")
+    box.cli("trust", "--only")
+    box.write(".claude/settings.local.json", claude("~/clones"))
+    assert writable(box, "claude") == ["later"]
+
+
+def test_the_agents_command_line_counts_for_its_conversation_until_it_is_started_without(box):
+    agent = box.write(box.root / "codex", "#!/bin/sh\ndeedbox hook codex; exit\n", 0o755)
+    payload = json.dumps(start("codex", box.project))
+    briefing = box.call([agent, "--add-dir", "../home/flag", "--add-dir", box.home], input=payload).stdout
+    assert "home/flag" in briefing
+    assert writable(box, "codex", "--session", "codex-c1") == ["flag"]
+    assert writable(box, "codex", "--session", "codex-c2") == []
+    box.call([agent, "--", "--add-dir", "../home/flag"], input=payload)
+    assert writable(box, "codex", "--session", "codex-c1") == []
+
+
+@pytest.mark.parametrize(
+    ("agent", "line", "folders"),
+    [
+        ("claude", "--add-dir a b -p go --add-dir=c prompt", "a b c"),
+        ("codex", "exec --add-dir a prompt --add-dir=b,c", "a b,c"),
+        ("gemini", "--include-directories a,b prompt --add-dir c", "a b"),
+        ("cursor", "--add-dir a", ""),
+    ],
+)
+def test_each_agents_option_is_read_as_it_reads_it(agent, line, folders):
+    assert added_folders(agent, line.split()) == folders.split()
