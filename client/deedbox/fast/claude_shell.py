@@ -54,13 +54,10 @@ def _run(text: bytes) -> int:
     inside = b"/tmp/.claude-cwd-" + os.urandom(8).hex().encode() if cwd_file else b""
     if inside:
         script += _SAVE_CWD + inside
-    # The preamble loads a snapshot of the user's aliases and functions, which only their own shell can read.
-    is_zsh = script.startswith(b"source ") and b"/snapshot-zsh-" in script.partition(b" && ")[0]
     conversation = os.environ.get("CLAUDE_CODE_SESSION_ID")
     ended = run(
         dial.context(agent="claude"),
-        text=b"" if is_zsh else script,
-        argv=[b"zsh", b"-c", script] if is_zsh else [],
+        text=script,
         session=conversation_session("claude", conversation) if conversation else "",
         shown_text=command,
         return_file=inside,

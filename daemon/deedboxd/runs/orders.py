@@ -5,7 +5,6 @@ that differs from the usual one says how in the `RunSpec`.
 """
 
 import os
-import shutil
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -30,6 +29,7 @@ from deedboxd.policy.mount_plan import Mount, Plan
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch, Throwaway
+from deedboxd.runs.shells import shell_for
 from deedboxd.runs.signing import Signing
 from deedboxd.runs.tmp_folders import with_tmp
 
@@ -55,7 +55,7 @@ class ThrowawaySpec(Struct, frozen=True):
 class RunSpec(Struct, frozen=True, kw_only=True):
     """What is asked of one run, besides its profile."""
 
-    # Text for bash, or a program and its arguments.
+    # Text for a shell, or a program and its arguments.
     command: str | tuple[str, ...]
     context: Context
     effective: Effective
@@ -99,7 +99,7 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
         plan=plan,
         verdict=spec.verdict,
         bwrap=bwrap,
-        argv=(_find_bash(), "-c", command) if isinstance(command, str) else command,
+        argv=(shell_for(spec.session, context), "-c", command) if isinstance(command, str) else command,
         own_shell=isinstance(command, str),
         cwd=context.cwd,
         env=_environment(spec, needs_git_filter=any(each.file.git == "keep" for each in masked)),
@@ -172,12 +172,6 @@ def find_bubblewrap(files: FilePolicy) -> str:
             if all(files.write_entry(each).level != "write" for each in (path, real)):
                 return real
     raise Refusal(explain_failure(f"bubblewrap (bwrap) is in none of {own_path()}"))
-
-
-def _find_bash() -> str:
-    if not (bash := shutil.which("bash", path=SYSTEM_PATH)):
-        raise Refusal("bash is not installed. Install it, or give the command as: deedbox run -- ARGV...")
-    return bash
 
 
 def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:

@@ -18,6 +18,7 @@ from deedboxd.runs.launching import Prepared
 from deedboxd.runs.notices import denial_lines, limit_line
 from deedboxd.runs.relay import Relay
 from deedboxd.runs.sessions import Session
+from deedboxd.runs.shells import is_shells_start
 from deedboxd.runs.streams import Streams
 from deedboxd.runs.wire import deed_message
 from deedboxd.runs.withheld import failure_line
@@ -95,6 +96,7 @@ def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
+    telling = [deed for deed in telling if not (prepared.launch.own_shell and is_shells_start(deed))]
     project = prepared.effective.project
     notices += denial_lines(
         telling,
