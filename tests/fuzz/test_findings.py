@@ -21,7 +21,7 @@ from deedboxd.policy.regex import searcher
 from deedboxd.rules import shell
 from deedboxd.tools.agents import jsonc, targets
 from deedboxd.tools.agents.events import Event, Tool
-from fuzz.rules import dialect
+from fuzz.rules import dialect, exercise
 from fuzz.wire import frame
 
 MANY = 500_000
@@ -123,6 +123,14 @@ def test_a_key_is_not_added_inside_a_comment_that_a_carriage_return_ends():
 def test_a_very_long_regular_expression_is_refused():
     with pytest.raises(ValueError, match="limit of 16,384 characters"):
         searcher("ab*|" * MANY)
+
+
+def test_a_gemini_rule_that_repeats_its_prefix_is_tried_once():
+    prefixes = json.dumps(["a("] * 4000 + ["git push"])
+    text = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "deny"\npriority = 1\n'
+    text += f"commandPrefix = {prefixes}"
+    exercise("gemini", text.encode(), "rules.toml")
+    assert dialect("gemini", text, "rules.toml").verdict("git push", "/").verdict == "deny"
 
 
 def test_a_pip_conf_full_of_bad_lines_is_passed_over():

@@ -60,7 +60,7 @@ def _by_path_or_host(rules: Iterable[Rule]) -> Index[Rule]:
 
 
 def _shadowed(rule: Rule, dialect: Dialect, forbidding: Index[Rule], place: Place) -> Iterator[Finding]:
-    verdicts = [dialect.verdict(example, place.root) for example in rule.examples]
+    verdicts = [dialect.verdict(example, place.root) for example in dict.fromkeys(rule.examples)]
     if verdicts and all(each.rule and each.verdict != rule.action for each in verdicts):
         yield _overridden(rule, verdicts[0].verdict, verdicts[0].rule or "", verdicts[0].source or "")
     elif (pattern := rule.read or rule.write) or rule.host:

@@ -86,16 +86,15 @@ class Policy(Struct, frozen=True):
     def is_blanket(self) -> bool:
         return not self.prefixes and not self.regex
 
-    def fits(self, text: str) -> bool:
+    def fits(self, text: str, prefix: str) -> bool:
+        """Of the policy's prefixes, only this one is tried."""
         if not self.fires:
             return False
         if self.regex:
             return searcher(self.regex)('{\0"command":' + json.dumps(text, ensure_ascii=False) + "\0}")
         # The agent looks at JSON, in which a tab or a newline is an escape and ends no word.
-        return not self.prefixes or any(
-            text.startswith(prefix) and text[len(prefix) : len(prefix) + 1] in ("", " ", '"')
-            for prefix in self.prefixes
-        )
+        following = text[len(prefix) : len(prefix) + 1]
+        return not self.prefixes or (text.startswith(prefix) and following in ("", " ", '"'))
 
 
 def read_policies(files: list[RuleFile], place: Place) -> tuple[list[Policy], list[Finding]]:

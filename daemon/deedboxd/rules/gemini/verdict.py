@@ -19,10 +19,10 @@ class Gemini:
     def __init__(self, files: list[RuleFile], place: Place) -> None:
         self._policies, self.findings = read_policies(files, place)
         self.rules = tuple(policy.rule for policy in self._policies)
-        self._ranks = Index[int]()
-        for rank, policy in enumerate(self._policies):
-            for prefix in policy.prefixes or ("*",):
-                self._ranks.add(prefix, rank)
+        self._by_prefix = Index[tuple[Policy, str]]()
+        for policy in self._policies:
+            for prefix in dict.fromkeys(policy.prefixes or ("",)):
+                self._by_prefix.add(prefix, (policy, prefix))
 
     def verdict(self, text: str, cwd: str) -> Verdict:
         scripts = _scripts(text)
@@ -40,8 +40,8 @@ class Gemini:
         return allowed_by(policy.rule for policy in matched)
 
     def _winner(self, text: str) -> Policy | None:
-        ranks = self._ranks.candidates(text)
-        return next((self._policies[rank] for rank in ranks if self._policies[rank].fits(text)), None)
+        candidates = self._by_prefix.candidates(text)
+        return next((policy for policy, prefix in candidates if policy.fits(text, prefix)), None)
 
 
 def _gives_way(policy: Policy, has_parts: bool) -> bool:
