@@ -2,6 +2,7 @@ import pytest
 
 from deedboxd.config import load as loading
 from deedboxd.errors import Refusal
+from deedboxd.runs.brief_grants import BriefGrants
 from deedboxd.tools.allow import granting
 from deedboxd.tools.allow.offers import Offers
 from scratch_user import load, standing, values
@@ -16,7 +17,10 @@ def test_grants_stay_under_the_ceiling_even_if_it_comes_later(box, monkeypatch):
     assert values(load(box).network.allow) == ["a.test", "b.test"]
     box.write(ceiling, '[network]\nallow = ["a.test"]\n')
     assert values(load(box).network.allow) == ["a.test"]
-    assert ["Not in force" in offer.warning for offer in granting.granted(offers)] == [False, True]
+    assert ["Not in force" in offer.warning for offer in granting.granted(offers, BriefGrants())] == [
+        False,
+        True,
+    ]
     with pytest.raises(Refusal, match="ceiling"):
         granting.grant(offers, made, shared=False)
 

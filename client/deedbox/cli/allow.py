@@ -41,9 +41,9 @@ def main(argv: list[str]) -> int:
             for word in words:
                 _revoke(stub, context, word)
         elif words:
-            return max(_allow(stub, context, word, options.shared) for word in words)
+            return max(_allow(stub, context, word, options) for word in words)
         else:
-            _go_through(stub, context, options.shared)
+            _go_through(stub, context, options)
     return 0
 
 
@@ -65,12 +65,13 @@ def parser() -> argparse.ArgumentParser:
     add_root(made)
     actions = made.add_mutually_exclusive_group()
     actions.add_argument("--shared", action="store_true", help="write it to .deedbox.toml, for everyone")
+    actions.add_argument("--once", action="store_true", help="only for the next run, within an hour")
     actions.add_argument("--list", action="store_true", help="show this project's grants and held changes")
     actions.add_argument("--revoke", action="store_true", help="take a grant back, or drop a held change")
     return made
 
 
-def _allow(stub: GrantsStub, context: Context, word: api.GrantWord, shared: bool) -> int:
+def _allow(stub: GrantsStub, context: Context, word: api.GrantWord, options: argparse.Namespace) -> int:
     """Returns the exit status: 1 if the person said no."""
     found = stub.ProposeGrant(api.ProposeGrantRequest(context=context, word=word))
     for offer in found.offers:
@@ -84,17 +85,17 @@ def _allow(stub: GrantsStub, context: Context, word: api.GrantWord, shared: bool
                 return 1
         else:
             _show(offer)
-        _accept(stub, context, found, offer, shared)
+        _accept(stub, context, found, offer, options)
     return 0
 
 
-def _go_through(stub: GrantsStub, context: Context, shared: bool) -> None:
+def _go_through(stub: GrantsStub, context: Context, options: argparse.Namespace) -> None:
     found = stub.ProposeGrant(api.ProposeGrantRequest(context=context))
     if not found.offers:
         print(f"In {_project(found)}, nothing is held, and no recent denial is left that a grant would lift.")
     for offer in found.offers:
         if _ask(offer):
-            _accept(stub, context, found, offer, shared)
+            _accept(stub, context, found, offer, options)
 
 
 def _show(offer: api.Offer) -> None:
@@ -121,9 +122,13 @@ def _ask(offer: api.Offer) -> bool:
     return False
 
 
-def _accept(stub: GrantsStub, context: Context, found: api.Offers, offer: api.Offer, shared: bool) -> None:
-    note = stub.AcceptOffer(api.AcceptOfferRequest(context=context, offer=offer, shared=shared)).note
-    done = "Applied" if offer.held else f"Runs in {_project(found)} may now"
+def _accept(
+    stub: GrantsStub, context: Context, found: api.Offers, offer: api.Offer, options: argparse.Namespace
+) -> None:
+    request = api.AcceptOfferRequest(context=context, offer=offer, shared=options.shared, once=options.once)
+    note = stub.AcceptOffer(request).note
+    granted = "The next run in {} may" if options.once else "Runs in {} may now"
+    done = "Applied" if offer.held else granted.format(_project(found))
     print(f"{done} {offer.opens}. {note}".rstrip())
 
 

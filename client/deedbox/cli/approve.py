@@ -100,7 +100,7 @@ def _fields(approval: api.Approval) -> dict[str, object]:
     own = {"id": approval.id, "deadline": approval.deadline, "action": _action(approval)}
     texts = {name: os.fsdecode(getattr(deed, name)) for name in ("command", "target", "source")}
     lists = {name: list(map(os.fsdecode, getattr(deed, name))) for name in ("argv", "chain")}
-    plain = {name: getattr(deed, name) for name in ("run", "session", "kind", "rule")}
+    plain = {name: getattr(deed, name) for name in ("run", "session", "kind", "rule", "note")}
     return {**own, "project": os.fsdecode(approval.project), **plain, **texts, **lists}
 
 
@@ -116,4 +116,5 @@ def _describe(approval: api.Approval) -> str:
         f"  expires  {time.strftime('%H:%M:%S', time.localtime(approval.deadline))}",
     ]
     lines[1:1] = [f"  program  {os.fsdecode(deed.target)}"] if deed.kind == "exec" else []
+    lines += [f"  note     {deed.note}"] if deed.note else []
     return "\n".join(map(printable, lines))

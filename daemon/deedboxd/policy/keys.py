@@ -210,6 +210,7 @@ KEYS = {
     "files.caches": Key("list", _pattern),
     "files.warm_caches": Key("list", _pattern),
     "files.watch": Key("value", _choice("all", "writes"), strictest="all"),
+    "files.unlisted": Key("value", _choice("deny", "ask"), strictest="deny"),
     "network.allow": Key("list", _endpoint),
     "network.deny": Key("list", _endpoint, narrows=True),
     "network.ask": Key("list", _endpoint, narrows=True),

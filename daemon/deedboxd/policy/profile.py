@@ -38,6 +38,7 @@ class Files(Struct, frozen=True):
     # The same, with the host's files showing through.
     warm_caches: Entries = ()
     watch: Literal["all", "writes"] = "all"
+    unlisted: Literal["deny", "ask"] = "deny"
 
 
 class Credential(Struct, frozen=True):

@@ -7,6 +7,7 @@ from deedbox.api.folders import Folders, own_path
 from deedboxd.config.daemon_settings import SettingsFile
 from deedboxd.log.store import Log
 from deedboxd.runs.approvals import Approvals
+from deedboxd.runs.brief_grants import BriefGrants
 from deedboxd.runs.sessions import Sessions
 from deedboxd.runs.undo.records import Records
 from deedboxd.runs.withheld import WithheldLately
@@ -24,6 +25,7 @@ class Daemon:
         self.log = Log(folders.log, lambda: self.settings.read().log)
         self.records = Records(folders.state, lambda: self.settings.read().undo, self.log)
         self.approvals = Approvals()
+        self.brief_grants = BriefGrants()
         self.sessions = Sessions(folders.runtime, self.approvals)
         self.stopping = threading.Event()
         # What the TCP port is doing, for `deedbox daemon status`.

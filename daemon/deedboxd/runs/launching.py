@@ -10,8 +10,10 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedbox.api import INQUIRY_SOCKET
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.effective import Effective, load_effective
+from deedboxd.config.grants import GRANTED, as_grant
 from deedboxd.config.logins import with_gh_token
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project
@@ -65,18 +67,16 @@ class Caller(Struct, frozen=True):
     # False where no agent has put the text before a person, so an ask rule still needs its answer.
     was_asked: bool = True
     job: JobState | None = None
+    # Whether the run may ask about its own session, with `deedbox why` and `log`.
+    may_inquire: bool = False
 
 
 def prepare(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Prepared:
     """Raises Refusal, with nothing run, if any part of the protection cannot be had."""
     context = caller.context
     _check(start)
-    project = daemon.sessions.project_of(start.session) or caller.project or context.project
-    if project and context.project and not _is_same_place(project, context.project):
-        raise Refusal("the session began in another project or root. End it, or choose another name")
-    conversation = conversations.find(daemon.folders, start.session)
-    project = project or find_project(conversation.folder if conversation else context.cwd, context.home)
-    if conversation:
+    project = project_of_run(daemon, start, caller)
+    if conversation := conversations.find(daemon.folders, start.session):
         context = replace(context, folders=conversation.added)
     effective = load_effective(
         context, daemon.folders, project, _MODES[start.mode], start.timeout_seconds or None
@@ -96,6 +96,17 @@ def prepare(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Prepared:
         if not start.session:
             session.end("its run was refused")
         raise
+
+
+def project_of_run(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Project:
+    context = caller.context
+    project = daemon.sessions.project_of(start.session) or caller.project or context.project
+    if project and context.project and not _is_same_place(project, context.project):
+        raise Refusal("the session began in another project or root. End it, or choose another name")
+    if project:
+        return project
+    conversation = conversations.find(daemon.folders, start.session)
+    return find_project(conversation.folder if conversation else context.cwd, context.home)
 
 
 def _is_same_place(one: Project, other: Project) -> bool:
@@ -136,6 +147,7 @@ def _prepare_in(
         # A CI job's temporary files end with it, so that they reach no later job on the same runner.
         tmp={} if context.step else tmp_folders(daemon, start.session, effective),
         signing=signing_for(session, profile, context.env, wardens.scratch),
+        sockets=(wardens.scratch + INQUIRY_SOCKET,) if caller.may_inquire else (),
         job=caller.job,
         throwaway=ThrowawaySpec(wardens.scratch, lists_changes=True) if start.dry_run else None,
         journal=None if start.dry_run else _journal(daemon, record, context, project, scrubbed.secrets),
@@ -164,6 +176,7 @@ def _journal(
         profile=context.profile,
         agent=context.agent,
         is_workspace=project.workspace == project.root,
+        granted=tuple(as_grant(each) for each in context.vouched if each.source == GRANTED),
         saves=not context.step,
     )
     return daemon.records.orders(header, masker.known)

@@ -75,6 +75,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     # The host's folders behind /tmp and /var/tmp, where these are not in memory.
     tmp: dict[str, str] = {}
     extra_mounts: tuple[Mount, ...] = ()
+    # The daemon's sockets in the session's /dev that it may connect to, as the warden sees them.
+    sockets: tuple[str, ...] = ()
     signing: Signing | None = None
     job: JobState | None = None
     throwaway: ThrowawaySpec | None = None
@@ -91,7 +93,7 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
     # No mount stands for an ignore file, since it binds only some readers.
     watch_reads = plan.watch_reads or bool(effective.files.ignore_files)
     plan = replace(plan, mounts=_mounts(spec, plan.mounts), watch_reads=watch_reads)
-    sockets = (*effective.facts.sockets, *([spec.signing.socket] if spec.signing else []))
+    sockets = (*effective.facts.sockets, *spec.sockets, *([spec.signing.socket] if spec.signing else []))
     shares_servers = context.agent and spec.session and profile.network.servers == "shared"
     return Launch(
         run=run,

@@ -17,7 +17,7 @@ from deedboxd.runs.tracking import Tracked
 
 # A client that keeps to its credit never fills this. One that does not is made to wait.
 MAX_QUEUED_STDIN = 2 << 20
-_CTRL_C = b"\x03"
+CTRL_C = b"\x03"
 
 
 class Relay:
@@ -38,7 +38,7 @@ class Relay:
             for request in requests:
                 match request.WhichOneof("request"):
                     case "stdin" if request.stdin:
-                        if _CTRL_C in request.stdin and self._streams.is_unled_terminal():
+                        if CTRL_C in request.stdin and self._streams.is_unled_terminal():
                             tracked.link.send(Signal(tracked.record.id, signal.SIGINT))
                         with self._room:
                             self._room.wait_for(lambda: self._queued < MAX_QUEUED_STDIN or self._over)

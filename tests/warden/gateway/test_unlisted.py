@@ -33,3 +33,10 @@ def test_nobody_is_asked_about_a_denied_or_private_host_or_past_the_ceiling():
     assert [policy.judge_host(host, 443).action for host in hosts] == ["ask", "deny", "deny", "deny"]
     ceiling = Ceiling("ceiling", [], frozenset({"network.allow"}), "/p", "/h")
     assert ceiling.apply(settings(text)).network.unlisted == "deny"
+
+
+def test_a_host_that_was_allowed_once_is_closed_to_the_sessions_next_run(box, site):
+    network(box, "", allow=[f"a.test:{site.plain}"])
+    box.host(f"deedbox allow --once b.test:{site.plain}")
+    fetched = [box.run(f"curl -s b.test:{site.plain}/hello", "--session", "s").stdout for _ in range(2)]
+    assert fetched == ["hello\n", ""]

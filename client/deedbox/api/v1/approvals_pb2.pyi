@@ -112,6 +112,7 @@ class AnswerApprovalRequest(_message.Message):
     answer: _builtins.str
     """once, session or no. `session` covers the same rule, and for the network the same host, until the
     session ends. Where the deed has a grant, `always` does that too, and makes the grant.
+    Under the rule files.unlisted the command has ended, and a yes holds from the next run.
     """
     def __init__(
         self,

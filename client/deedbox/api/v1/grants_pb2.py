@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64\x65\x65\x64\x62ox/api/v1/grants.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"&\n\tGrantWord\x12\x0c\n\x04text\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\t\")\n\x0bProfileItem\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x8a\x01\n\x05Offer\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.deedbox.v1.ProfileItem\x12\r\n\x05opens\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x01(\t\x12\x0f\n\x07warning\x18\x04 \x01(\t\x12\x0c\n\x04link\x18\x05 \x01(\t\x12\x0c\n\x04\x64iff\x18\x06 \x01(\t\x12\x0c\n\x04held\x18\x07 \x03(\t\"<\n\x06Offers\x12\x0f\n\x07project\x18\x01 \x01(\x0c\x12!\n\x06offers\x18\x02 \x03(\x0b\x32\x11.deedbox.v1.Offer\"`\n\x13ProposeGrantRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12#\n\x04word\x18\x02 \x01(\x0b\x32\x15.deedbox.v1.GrantWord\"l\n\x12\x41\x63\x63\x65ptOfferRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12 \n\x05offer\x18\x02 \x01(\x0b\x32\x11.deedbox.v1.Offer\x12\x0e\n\x06shared\x18\x03 \x01(\x08\"#\n\x13\x41\x63\x63\x65ptOfferResponse\x12\x0c\n\x04note\x18\x01 \x01(\t\"9\n\x11ListGrantsRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"_\n\x12RevokeGrantRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12#\n\x04word\x18\x02 \x01(\x0b\x32\x15.deedbox.v1.GrantWord2\xa1\x02\n\x06Grants\x12\x43\n\x0cProposeGrant\x12\x1f.deedbox.v1.ProposeGrantRequest\x1a\x12.deedbox.v1.Offers\x12N\n\x0b\x41\x63\x63\x65ptOffer\x12\x1e.deedbox.v1.AcceptOfferRequest\x1a\x1f.deedbox.v1.AcceptOfferResponse\x12?\n\nListGrants\x12\x1d.deedbox.v1.ListGrantsRequest\x1a\x12.deedbox.v1.Offers\x12\x41\n\x0bRevokeGrant\x12\x1e.deedbox.v1.RevokeGrantRequest\x1a\x12.deedbox.v1.Offersb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64\x65\x65\x64\x62ox/api/v1/grants.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"&\n\tGrantWord\x12\x0c\n\x04text\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\t\")\n\x0bProfileItem\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x8a\x01\n\x05Offer\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.deedbox.v1.ProfileItem\x12\r\n\x05opens\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x01(\t\x12\x0f\n\x07warning\x18\x04 \x01(\t\x12\x0c\n\x04link\x18\x05 \x01(\t\x12\x0c\n\x04\x64iff\x18\x06 \x01(\t\x12\x0c\n\x04held\x18\x07 \x03(\t\"<\n\x06Offers\x12\x0f\n\x07project\x18\x01 \x01(\x0c\x12!\n\x06offers\x18\x02 \x03(\x0b\x32\x11.deedbox.v1.Offer\"`\n\x13ProposeGrantRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12#\n\x04word\x18\x02 \x01(\x0b\x32\x15.deedbox.v1.GrantWord\"z\n\x12\x41\x63\x63\x65ptOfferRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12 \n\x05offer\x18\x02 \x01(\x0b\x32\x11.deedbox.v1.Offer\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12\x0c\n\x04once\x18\x04 \x01(\x08\"#\n\x13\x41\x63\x63\x65ptOfferResponse\x12\x0c\n\x04note\x18\x01 \x01(\t\"9\n\x11ListGrantsRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\"_\n\x12RevokeGrantRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12#\n\x04word\x18\x02 \x01(\x0b\x32\x15.deedbox.v1.GrantWord2\xa1\x02\n\x06Grants\x12\x43\n\x0cProposeGrant\x12\x1f.deedbox.v1.ProposeGrantRequest\x1a\x12.deedbox.v1.Offers\x12N\n\x0b\x41\x63\x63\x65ptOffer\x12\x1e.deedbox.v1.AcceptOfferRequest\x1a\x1f.deedbox.v1.AcceptOfferResponse\x12?\n\nListGrants\x12\x1d.deedbox.v1.ListGrantsRequest\x1a\x12.deedbox.v1.Offers\x12\x41\n\x0bRevokeGrant\x12\x1e.deedbox.v1.RevokeGrantRequest\x1a\x12.deedbox.v1.Offersb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,13 +43,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROPOSEGRANTREQUEST']._serialized_start=358
   _globals['_PROPOSEGRANTREQUEST']._serialized_end=454
   _globals['_ACCEPTOFFERREQUEST']._serialized_start=456
-  _globals['_ACCEPTOFFERREQUEST']._serialized_end=564
-  _globals['_ACCEPTOFFERRESPONSE']._serialized_start=566
-  _globals['_ACCEPTOFFERRESPONSE']._serialized_end=601
-  _globals['_LISTGRANTSREQUEST']._serialized_start=603
-  _globals['_LISTGRANTSREQUEST']._serialized_end=660
-  _globals['_REVOKEGRANTREQUEST']._serialized_start=662
-  _globals['_REVOKEGRANTREQUEST']._serialized_end=757
-  _globals['_GRANTS']._serialized_start=760
-  _globals['_GRANTS']._serialized_end=1049
+  _globals['_ACCEPTOFFERREQUEST']._serialized_end=578
+  _globals['_ACCEPTOFFERRESPONSE']._serialized_start=580
+  _globals['_ACCEPTOFFERRESPONSE']._serialized_end=615
+  _globals['_LISTGRANTSREQUEST']._serialized_start=617
+  _globals['_LISTGRANTSREQUEST']._serialized_end=674
+  _globals['_REVOKEGRANTREQUEST']._serialized_start=676
+  _globals['_REVOKEGRANTREQUEST']._serialized_end=771
+  _globals['_GRANTS']._serialized_start=774
+  _globals['_GRANTS']._serialized_end=1063
 # @@protoc_insertion_point(module_scope)

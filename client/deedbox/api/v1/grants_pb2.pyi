@@ -168,8 +168,11 @@ class AcceptOfferRequest(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
+    ONCE_FIELD_NUMBER: _builtins.int
     shared: _builtins.bool
     """Write it to the project's .deedbox.toml."""
+    once: _builtins.bool
+    """Only the project's next run gets it."""
     @_builtins.property
     def context(self) -> _common_pb2.Context: ...
     @_builtins.property
@@ -180,10 +183,11 @@ class AcceptOfferRequest(_message.Message):
         context: _common_pb2.Context | None = ...,
         offer: Global___Offer | None = ...,
         shared: _builtins.bool = ...,
+        once: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "offer", b"offer", "shared", b"shared"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "offer", b"offer", "once", b"once", "shared", b"shared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,6 +24,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.host.state_file import name_for
+from deedboxd.policy.deeds import Grant
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Line, Saved
 
@@ -46,6 +47,8 @@ class Header(Struct, frozen=True, kw_only=True):
     profile: str | None = None
     agent: str | None = None
     is_workspace: bool = False
+    # The grants that the run had for once, or for its session.
+    granted: tuple[Grant, ...] = ()
     # False when the journal serves only the log.
     saves: bool = True
 

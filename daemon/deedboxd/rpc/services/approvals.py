@@ -2,36 +2,30 @@
 
 import os
 from collections.abc import Iterator
+from typing import cast, get_args
 
 import grpc
 from msgspec.structs import replace
 
 from deedbox.api.v1 import approvals_pb2 as api
 from deedbox.api.v1 import approvals_pb2_grpc
-from deedboxd.config.grants import as_setting, change_grants
+from deedboxd.config.grants import change_grants
 from deedboxd.errors import Refusal
-from deedboxd.policy.deeds import Grant
 from deedboxd.runs.approvals import Choice, Pending
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import deed_message
 
-_CHOICES: dict[str, Choice] = {"once": "once", "session": "session", "always": "session", "no": "no"}
-
-
-def _lasting_grant(pending: Pending) -> Grant | None:
-    """What `always` grants. Only an unlisted host has that answer: an ask rule would go on asking."""
-    return pending.deed.grant if pending.deed.rule == "network.allow" else None
-
 
 def _message(pending: Pending) -> api.Approval:
-    deed = deed_message(replace(pending.tracked.record, command=pending.command), pending.deed)
+    asked = pending.asked
+    deed = deed_message(replace(asked.tracked.record, command=asked.command), asked.deed)
     deed.decision = ""
-    deed.grant = deed.grant if _lasting_grant(pending) else ""
+    deed.grant = deed.grant if asked.lasting else ""
     return api.Approval(
         id=pending.id,
         deed=deed,
         deadline=pending.deadline,
-        project=os.fsencode(pending.tracked.record.project),
+        project=os.fsencode(asked.tracked.record.project),
     )
 
 
@@ -56,12 +50,12 @@ class Approvals(approvals_pb2_grpc.ApprovalsServicer):
     def AnswerApproval(
         self, request: api.AnswerApprovalRequest, context: grpc.ServicerContext
     ) -> api.AnswerApprovalResponse:
-        if request.answer not in _CHOICES:
+        if request.answer not in get_args(Choice):
             raise Refusal(f"unknown answer {request.answer!r}: choose once, session, always or no")
-        for pending in self._approvals.pending():
-            if (request.answer, request.id) == ("always", pending.id):
-                if not (grant := _lasting_grant(pending)):
-                    raise Refusal(f"{pending.deed.rule} would go on asking. Answer once, session or no")
-                change_grants(self._folders, pending.tracked.record.project, add=[as_setting(grant)])
-        self._approvals.answer(request.id, _CHOICES[request.answer])
+        if request.answer == "always":
+            asked = self._approvals.find(request.id).asked
+            if not asked.lasting:
+                raise Refusal(f"{asked.deed.rule} would go on asking. Answer once, session or no")
+            change_grants(self._folders, asked.tracked.record.project, add=asked.lasting)
+        self._approvals.answer(request.id, cast(Choice, request.answer))
         return api.AnswerApprovalResponse()

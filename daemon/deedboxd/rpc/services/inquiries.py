@@ -36,20 +36,18 @@ _desks: "WeakKeyDictionary[Session, _Desk]" = WeakKeyDictionary()
 _opening = threading.Lock()
 
 
-def with_inquiries(daemon: Daemon, prepared: Prepared, context: Context) -> Prepared:
-    """The same run, which may now connect to its session's socket."""
-    session, launch = prepared.session, prepared.launch
+def open_inquiries(daemon: Daemon, prepared: Prepared, context: Context) -> None:
+    """Readies the session's socket for a run that is about to start."""
+    session = prepared.session
     with _opening:
         if session not in _desks:
             desk = _Desk(daemon, prepared, context)
             try:
                 serve(session, INQUIRY_SOCKET, MAX_INQUIRY_BYTES, desk.answer)
             except OSError:
-                return prepared  # its warden has died, which the launch will report
+                return  # its warden has died, which the launch will report
             _desks[session] = desk
         _desks[session].follow(prepared, context)
-    sockets = (*launch.sockets, daemon.sessions.wardens.scratch + INQUIRY_SOCKET)
-    return replace(prepared, launch=replace(launch, sockets=sockets))
 
 
 class _Desk:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from functools import partial
 
 import grpc
@@ -11,13 +12,12 @@ from deedbox.api import EXIT_FAILED, VERSION
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
 from deedboxd.errors import Refusal
-from deedboxd.rpc.services.inquiries import with_inquiries
-from deedboxd.runs import launching, running
+from deedboxd.rpc.services.local_run import LocalRun
+from deedboxd.runs import running
 from deedboxd.runs.daemon import Daemon
-from deedboxd.runs.launching import Caller, Prepared
+from deedboxd.runs.launching import Prepared
 from deedboxd.runs.processes import list_processes
 from deedboxd.runs.sessions import Session
-from deedboxd.runs.wire import read_context
 from deedboxd.tools.ci.service import Steps
 
 
@@ -73,17 +73,11 @@ class Runs(runs_pb2_grpc.RunsServicer):
             step = self._steps.open(self._daemon, start)
             yield from step.reported(serve_run(self._daemon, start, step.prepare, request_iterator, context))
         else:
-            yield from serve_run(
-                self._daemon, start, partial(self._prepare, start), request_iterator, context
-            )
-
-    def _prepare(self, start: runs_pb2.Start) -> Prepared:
-        """Adds what only the user's own runs get, and neither a CI step nor a remote caller's run."""
-        context = read_context(start.context)
-        prepared = launching.prepare(self._daemon, start, Caller(context))
-        if context.agent and not start.dry_run:
-            return with_inquiries(self._daemon, prepared, context)
-        return prepared
+            run = LocalRun(self._daemon, start)
+            when_over(context, run.questions.give_up)
+            events = serve_run(self._daemon, start, run.prepare, run.watched(request_iterator), context)
+            with closing(events):
+                yield from run.with_questions(events)
 
     def ListSessions(
         self, request: runs_pb2.ListSessionsRequest, context: grpc.ServicerContext

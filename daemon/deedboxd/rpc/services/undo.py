@@ -50,7 +50,7 @@ class Changes(undo_pb2_grpc.ChangesServicer):
         else:
             yield undo_pb2.DiffResponse(notes=["no run has changes in this project that are not undone"])
             return
-        files = undoing.policy_of(chosen[-1].header, caller, self._folders)
+        files = undoing.policy_of(chosen, caller, self._folders)
         diff = Diff(history, chosen, files, everything=request.all, with_binary=not request.omit_binary)
         waiting = bytearray()
         for patch in diff.patches():

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedboxd.config.effective import load_effective
+from deedboxd.config.grants import as_setting
 from deedboxd.errors import Refusal
 from deedboxd.host.contents import ChangeLock
 from deedboxd.host.disk import upwards
@@ -21,6 +22,7 @@ from deedboxd.host.undo import store
 from deedboxd.host.undo.recording import Recording
 from deedboxd.host.undo.store import Header, Record
 from deedboxd.policy.context import Context, Project
+from deedboxd.policy.deeds import Grant
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.patterns import within
 from deedboxd.policy.undo.effects import Effect, effects
@@ -87,19 +89,25 @@ def locate(records: Records, context: Context, run: str = "", session: str | Non
     return next((folder for folder in folders if store.records(folder)), folders[0]), ""
 
 
-def policy_of(header: Header, caller: Context, folders: Folders) -> FilePolicy:
-    """Today's limits on files, under the profile that the run was given."""
+def policy_of(chosen: list[Past], caller: Context, folders: Folders) -> FilePolicy:
+    """Today's limits on files, under the last run's profile and the grants that were made for once."""
+    header = chosen[-1].header
     project = find_project(header.project, caller.home)
     if header.is_workspace:
         project = Project(header.project, workspace=header.project)
     if caller.project and caller.project.root == header.project:
         project = caller.project
-    context = replace(caller, agent=header.agent)
+    vouched = (*caller.vouched, *map(as_setting, _granted(chosen)))
+    context = replace(caller, agent=header.agent, vouched=vouched)
     if not caller.profile:
         context = replace(context, cwd=header.cwd or header.project, profile=header.profile)
     return load_effective(
         context, folders, project if project.root == header.project else Project(header.project)
     ).files
+
+
+def _granted(chosen: list[Past]) -> tuple[Grant, ...]:
+    return tuple(dict.fromkeys(grant for past in chosen for grant in past.header.granted))
 
 
 def undo(records: Records, folders: Folders, context: Context, wish: Wish) -> Undone:
@@ -108,7 +116,7 @@ def undo(records: Records, folders: Folders, context: Context, wish: Wish) -> Un
     wish = replace(wish, run=run)
     with records.turn:
         history, chosen = _choose(records, folder, wish)
-        policy = cache(lambda: policy_of(chosen[-1].header, context, folders))
+        policy = cache(lambda: policy_of(chosen, context, folders))
         live = [past.run for past in chosen if past.live]
         if wish.dry_run or live:
             preview = replace(_plan(history, chosen, wish, policy)[0], ended=live)
@@ -204,6 +212,7 @@ def _restore(
         kind="redo" if last.kind == "undo" else "undo",
         command=f"deedbox undo --run {last.run}" + (f" (and {len(whole) - 1} more)" if whole[1:] else ""),
         undoes=tuple(past.run for past in chosen),
+        granted=_granted(chosen),
     )
     record = chosen[0].record.sibling(header.run)
     try:

@@ -1,6 +1,6 @@
-"""Lets an agent ask the person for a grant or an undo, through the agent's own permission prompt.
+"""Lets an agent ask the person for a grant, an approval or an undo, through its own permission prompt.
 
-The model sends `deedbox allow ...` or `deedbox undo` as a shell command. That text is never run. The hook
+The model sends `deedbox allow`, `approve` or `undo` as a shell command. That text is never run. The hook
 replaces it with a command that does nothing and says what is asked, and has the agent ask about that.
 
 Trusts: the agent's hook events, which no run can send.
@@ -20,12 +20,13 @@ from deedbox.api.text import printable
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import OPTIONS, shell_word
 from deedboxd.policy.undo.effects import counted
+from deedboxd.runs.approvals import Choice, subject
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.undo import undoing
-from deedboxd.tools.allow.granting import grant
+from deedboxd.tools.allow.granting import grant, grant_once
 from deedboxd.tools.allow.offers import Offers
 
-_ASKS = re.compile(r"\s*deedbox\s+(allow|undo)(\s|$)")
+_ASKS = re.compile(r"\s*deedbox\s+(allow|approve|undo)(\s|$)")
 # An agent is not offered --shared, nor a way to switch off one of the user's own rules.
 _KEYS = {"--write": "files.write"} | {
     option: key for key, option in OPTIONS.items() if key != "rules.log_only"
@@ -34,8 +35,8 @@ _MAX_WAITING = 256
 _MAX_SHOWN = 600
 _TOO_LONG = "that is too long to show in a prompt. The user must run it in a terminal"
 _FORM = (
-    "to ask the user, send one command by itself: `deedbox allow` exactly as a denial gave it, or "
-    "`deedbox undo [--run ID]`. "
+    "to ask the user, send one command by itself: `deedbox allow` exactly as a denial gave it, with or "
+    "without --once, `deedbox approve ID once|session`, or `deedbox undo [--run ID]`. "
     "For anything else, the user must run it in a terminal"
 )
 
@@ -55,15 +56,20 @@ def is_request(text: str) -> bool:
     return _ASKS.match(text) is not None
 
 
-def read_request(text: str, offers: Offers, daemon: Daemon) -> Request:
-    """Refuses anything but one plain grant or undo that fits in a prompt."""
+def read_request(text: str, offers: Offers, daemon: Daemon, session: str) -> Request:
+    """Refuses anything but one plain grant, approval or undo that fits in a prompt."""
     try:
         _, name, *words = shlex.split(text)
     except ValueError:
         raise Refusal(_FORM) from None
     if re.search("[$`]", text):  # no shell expands it
         raise Refusal(_FORM)
-    request = _for_undo(words, offers, daemon) if name == "undo" else _for_grant(words, offers)
+    if name == "undo":
+        request = _for_undo(words, offers, daemon)
+    elif name == "approve":
+        request = _for_approval(words, daemon, session)
+    else:
+        request = _for_grant(words, offers, daemon, session)
     request.question = printable("Deedbox: " + request.question)
     if len(request.question) > _MAX_SHOWN:
         raise Refusal(_TOO_LONG)
@@ -72,18 +78,45 @@ def read_request(text: str, offers: Offers, daemon: Daemon) -> Request:
     return request
 
 
-def _for_grant(words: list[str], offers: Offers) -> Request:
-    offer = offers.for_word(*_word_and_key(words))
+def _for_grant(words: list[str], offers: Offers, daemon: Daemon, session: str) -> Request:
+    is_once = "--once" in words
+    offer = offers.for_word(*_word_and_key([word for word in words if word != "--once"]))
     if offer.held:
         raise Refusal(_TOO_LONG)
 
     def fulfil() -> str:
+        if is_once:
+            grant_once(offers, daemon.brief_grants, offer.settings, session)
+            return f"the next command may {offer.opens}."
         grant(offers, offer.settings, shared=False)
         return f"runs in this project may now {offer.opens}."
 
+    whom = "just once, let the next command" if is_once else "from now on, let runs in this project"
     link = f"{offer.link} is a link, which a run could have made." if offer.link else ""
-    parts = (f"from now on, let runs in this project {offer.opens}?", link, offer.warning)
-    return Request(" ".join(filter(None, parts)), offer.command, fulfil)
+    question = " ".join(filter(None, (f"{whom} {offer.opens}?", link, offer.warning)))
+    return Request(question, offer.command + " --once" * is_once, fulfil)
+
+
+def _for_approval(words: list[str], daemon: Daemon, session: str) -> Request:
+    if not words or words[1:] not in ([], ["once"], ["session"]):
+        raise Refusal(_FORM)
+    choice: Choice = "session" if "session" in words[1:] else "once"
+    pending = daemon.approvals.find(words[0])
+    if not pending.is_in(session):
+        raise Refusal("that is another session's question. The user must answer it in a terminal")
+    deed = pending.asked.deed
+
+    def fulfil() -> str:
+        daemon.approvals.answer(pending.id, choice)
+        return f"approved {pending.brief()}. If it was denied, run the command again."
+
+    program = f" ({deed.target})" if deed.kind == "exec" else ""
+    question = f"just once, approve `{subject(deed)}`{program}, which {deed.rule} asks about?"
+    if choice == "session":
+        question = f"for the rest of this conversation, approve what {deed.rule} asks about, such as "
+        question += f"`{subject(deed)}`?"
+    question += f" Note: {deed.note}" if deed.note else ""
+    return Request(question, f"deedbox approve {pending.id} {choice}", fulfil)
 
 
 def _for_undo(words: list[str], offers: Offers, daemon: Daemon) -> Request:

@@ -49,7 +49,8 @@ _NO_VERDICT = Verdict()
 _ADVICE = "That is the user's policy, not a fault. Do not work around it: tell the user if you need it."
 _ADVICE_TO_ASK = (
     "That is the user's policy, not a fault. Do not work around it. If you need it, send the `deedbox allow` "
-    "command by itself, which asks the user."
+    "or `deedbox approve` command by itself, which asks the user. Add --once to `allow` if only your next "
+    "command needs it."
 )
 
 
@@ -121,7 +122,8 @@ class _Hook:
 
     def _effective(self) -> Effective:
         """The whole policy. This reads the disk, so a shell command leaves it to its own run."""
-        return load_effective(self.context, self.daemon.folders, self.project)
+        granted = self.daemon.brief_grants.waiting(self.project.root, self.session)
+        return load_effective(replace(self.context, vouched=granted), self.daemon.folders, self.project)
 
     def answer(self) -> Answer:
         event, tool = self.event, self.tool
@@ -182,7 +184,7 @@ class _Hook:
         event = self.event
         offers = Offers(self.project, replace(self.context, cwd=event.cwd), self.daemon.folders)
         try:
-            request = read_request(self.text, offers, self.daemon)
+            request = read_request(self.text, offers, self.daemon, self.session)
         except Refusal as refusal:
             return deny(str(refusal))
         if not (event.is_attended and event.call and (event.stage, event.tool_name) == ("before", "Bash")):
@@ -211,9 +213,11 @@ class _Hook:
         return Answer(note=line, shown=line)
 
     def _after(self) -> Answer:
-        lines = denial_lines(self.unheard.denials(self.session), self.project.root)
-        advice = _ADVICE_TO_ASK if self.event.is_attended else _ADVICE
-        notes = ["The Deedbox sandbox refused part of a command:", *lines, advice] if lines else []
+        denied = self.unheard.denials(self.session)
+        lines = denial_lines(denied, self.project.root)
+        notes = ["The Deedbox sandbox refused part of a command:"] if lines else []
+        lines += self.daemon.approvals.lines_for(self.session, denied)
+        notes += [*lines, _ADVICE_TO_ASK if self.event.is_attended else _ADVICE] if lines else []
         if not self.agent.hears_before and (not self.tool or self.tool.use in _EDITS):
             notes.append(self._movement())
         shown = "\n".join("deedbox: " + line for line in lines)

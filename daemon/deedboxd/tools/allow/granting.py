@@ -8,6 +8,7 @@ from deedboxd.config.profile_edits import change_profile
 from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, WORDS, allow_command
 from deedboxd.policy.profile import Setting
+from deedboxd.runs.brief_grants import BriefGrants
 from deedboxd.tools.allow.offer import Offer
 from deedboxd.tools.allow.offers import Offers
 
@@ -34,7 +35,13 @@ def grant(offers: Offers, settings: list[Setting], *, shared: bool) -> str:
     return f"Written to {change.path}."
 
 
-def granted(offers: Offers) -> list[Offer]:
+def grant_once(offers: Offers, brief: BriefGrants, settings: list[Setting], session: str = "") -> None:
+    """For the next run of that session, or with none, of the project."""
+    offers.check_ceiling(settings)
+    brief.add(settings, offers.project.root, session)
+
+
+def granted(offers: Offers, brief: BriefGrants) -> list[Offer]:
     ceiling = load.read_ceiling(offers.project, offers.context)
     listed = []
     for setting in _as_made(offers, read_grants(offers.folders, offers.project.root)):
@@ -45,15 +52,18 @@ def granted(offers: Offers) -> list[Offer]:
         elif os.path.realpath(path) != path:
             warning = "This passes through a link, which a grant never follows."
         listed.append(_described(offers, setting, warning))
+    for setting in _as_made(offers, list(brief.waiting(offers.project.root))):
+        listed.append(_described(offers, setting, "Only for one run, or one session."))
     return listed + offers.held.offers()
 
 
-def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
+def revoke(offers: Offers, brief: BriefGrants, word: str, key: str) -> list[Offer]:
     """Takes back every grant of the word. For a path, that is reading and writing alike.
 
     Where changes are held at the path, it drops those instead.
     """
-    stored = read_grants(offers.folders, offers.project.root)
+    root = offers.project.root
+    stored = list(dict.fromkeys((*read_grants(offers.folders, root), *brief.waiting(root))))
     # A word that spells a stored grant means that grant, whatever else it could be read as.
     found = [setting for setting in stored if _word_of(setting) == word]
     if not found:
@@ -67,8 +77,9 @@ def revoke(offers: Offers, word: str, key: str) -> list[Offer]:
     if not found:
         if others := _alike(offers, wanted, list(offers.profile().settings)):
             raise Refusal(f"that comes from {others[0].source}, so remove it there")
-        raise Refusal(f"{offers.project.root} has no grant of {word}. See: deedbox allow --list")
-    change_grants(offers.folders, offers.project.root, remove=found)
+        raise Refusal(f"{root} has no grant of {word}. See: deedbox allow --list")
+    change_grants(offers.folders, root, remove=found)
+    brief.remove(found, root)
     return [_described(offers, setting) for setting in _as_made(offers, found)]
 
 
