@@ -11,8 +11,11 @@ from deedbox.api.errors import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.fast import resources
 from deedbox.fast.fields import Ended, RunRequest, Start
-from deedbox.fast.relay import Relay
 from deedbox.fast.small_grpc import Call, Message, field
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from deedbox.fast.terminal import Terminal
 
 
 def run(
@@ -33,30 +36,21 @@ def run(
     `context` comes from `dial.context`. Call this from the main thread, since it handles signals.
     """
     _fill_closed_streams()
-    umask = os.umask(0o077)
-    os.umask(umask)
-    start = [field(Start.CONTEXT, context), field(Start.CLIENT_VERSION, VERSION), field(Start.UMASK, umask)]
-    start += [field(Start.TEXT, text), *[field(Start.ARGV, word) for word in argv]]
-    start += [field(Start.SESSION, session), field(Start.MODE, mode), field(Start.DRY_RUN, dry_run)]
-    start += [field(Start.SHOWN_TEXT, shown_text), field(Start.RETURN_FILE, return_file)]
-    start.append(field(Start.MERGE_OUTPUT, os.path.sameopenfile(1, 2)))
-    start.append(field(Start.RESOURCES, resources.message()))
-    if step is not None:
-        start.append(field(Start.STEP, step))
-    if timeout:
-        start.append(field(Start.TIMEOUT_SECONDS, float(timeout)))
-    is_tty = [os.isatty(stream) for stream in (0, 1, 2)]
-    terminal = None
-    if any(is_tty):
-        from deedbox.fast.terminal import Terminal
-
-        terminal = Terminal(is_tty)
-        if is_tty[1] or is_tty[2]:
-            start.append(field(Start.TERMINAL, terminal.message()))
-
     socket = resources.dial_to_run(Folders())
     try:
         call = Call(socket, "/deedbox.v1.Runs/Run")
+        call.flush()  # the daemon sets the call up while this process loads and encodes the rest
+        from deedbox.fast.relay import Relay
+
+        terminal = _terminal()
+        start = [field(Start.CONTEXT, context), field(Start.CLIENT_VERSION, VERSION), *_inherited(terminal)]
+        start += [field(Start.TEXT, text), *[field(Start.ARGV, word) for word in argv]]
+        start += [field(Start.SESSION, session), field(Start.MODE, mode), field(Start.DRY_RUN, dry_run)]
+        start += [field(Start.SHOWN_TEXT, shown_text), field(Start.RETURN_FILE, return_file)]
+        if step is not None:
+            start.append(field(Start.STEP, step))
+        if timeout:
+            start.append(field(Start.TIMEOUT_SECONDS, float(timeout)))
         call.send(field(RunRequest.START, b"".join(start)))
         ended = Relay(call, socket.fileno(), terminal).until_ended()
     except DaemonGone:
@@ -67,6 +61,26 @@ def run(
         # `dial` replaces such a daemon, so another client has only just put this one there.
         raise DeedboxError(f"the daemon is version {version}, and this client is {VERSION}. Nothing was run")
     return ended
+
+
+def _terminal() -> "Terminal | None":
+    is_tty = [os.isatty(stream) for stream in (0, 1, 2)]
+    if not any(is_tty):
+        return None
+    from deedbox.fast.terminal import Terminal
+
+    return Terminal(is_tty)
+
+
+def _inherited(terminal: "Terminal | None") -> list[bytes]:
+    """The fields of a Start that say what a child of this process would inherit."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    fields = [field(Start.UMASK, umask), field(Start.RESOURCES, resources.message())]
+    fields.append(field(Start.MERGE_OUTPUT, os.path.sameopenfile(1, 2)))
+    if terminal and any(terminal.is_tty[1:]):
+        fields.append(field(Start.TERMINAL, terminal.message()))
+    return fields
 
 
 def _fill_closed_streams() -> None:

@@ -20,6 +20,8 @@ _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DEFAULT_WINDOW = 65535
 _DEFAULT_FRAME = 16384
 _WINDOW = 1 << 20
+# From 128 KiB on, malloc would map and unmap the buffer at each read.
+_READ_BYTES = 120 << 10
 _STREAM = 1
 _CANCELLED, _UNAVAILABLE = b"1", b"14"
 _GARBLED = "the daemon's answer cannot be read. Restart it with: deedbox daemon stop"
@@ -156,7 +158,7 @@ class Call:
     def receive(self) -> list[bytes]:
         """The messages that have arrived whole. After the last, `finished` and perhaps `error` are set."""
         try:
-            data = self._socket.recv(1 << 17)
+            data = self._socket.recv(_READ_BYTES)
         except BlockingIOError:
             return []
         except ConnectionError:

@@ -9,8 +9,7 @@ import deedbox.api
 import deedboxd
 from deedboxd.config.named_scripts import named_scripts
 from deedboxd.errors import Refusal
-from deedboxd.host import repository
-from deedboxd.host.git_settings import git_settings
+from deedboxd.host.git_settings import GitSettings
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.file_entries import GUARD_RANK, FileEntry, guard
 from deedboxd.policy.patterns import PathPattern, top_level, within
@@ -20,11 +19,10 @@ _OWN_CODE = "Deedbox's own installation (install it outside the project, for exa
 
 
 def code_guards(
-    project: Project, context: Context, profile: Profile, writable: Sequence[str]
+    project: Project, context: Context, profile: Profile, git: GitSettings, writable: Sequence[str]
 ) -> Iterator[FileEntry]:
     """Only for paths in the `writable` folders, since all others are read-only already."""
-    git, git_dirs = git_settings(project, context), tuple(repository.git_dirs(project))
-    for path, named_by in named_scripts(project, context, git, git_dirs, profile.approvals.notify or ""):
+    for path, named_by in named_scripts(project, context, git, profile.approvals.notify or ""):
         if any(within(path, folder) for folder in writable):
             rule = f"the guard on a script that {named_by} runs outside the sandbox"
             yield FileEntry("read_only", PathPattern(path), len(path), rule, runs_outside=True)

@@ -1,7 +1,5 @@
 """Gathers what applies to a caller: the project, its profile, the agents' rules, and the policy."""
 
-import hashlib
-import os
 from functools import lru_cache
 
 from msgspec import Struct
@@ -13,6 +11,7 @@ from deedboxd.config.read_only_registries import with_read_only_registries
 from deedboxd.config.rulebook import RuleBook, load_rules
 from deedboxd.host.masked_files import MaskedFiles
 from deedboxd.host.project_root import project_for
+from deedboxd.host.state_file import name_for
 from deedboxd.policy.ceiling import with_flags
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.files import FilePolicy
@@ -62,6 +61,6 @@ def load_effective(
     facts = FileFacts(project, context, profile)
     entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
-    name = hashlib.sha256(os.fsencode(project.root + project.owner)).hexdigest()[:16]
+    name = name_for(project.root + project.owner)
     caches = (context.step and context.step.caches) or f"{facts.real(folders.cache)}/projects/{name}"
     return Effective(project, profile, rulebook, _policy(terms), facts, caches)

@@ -19,7 +19,7 @@ from deedboxd.config.home import HomeView, home_view
 from deedboxd.config.job_places import own_folders, step_entries, step_mounts
 from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
-from deedboxd.host.git_settings import git_settings
+from deedboxd.host.git_settings import GitSettings, git_settings
 from deedboxd.host.glob_matches import finder, top_matches
 from deedboxd.host.stat_cache import StatCache, Tree
 from deedboxd.policy import file_entries
@@ -69,16 +69,17 @@ class FileFacts(StatCache):
         )
         writable = [entry.pattern.base for entry in declared if entry.level == "write"]
         self.sockets = tuple(self._granted_sockets(writable))
-        plain = self.absent_and_real(tree)
+        self.find_absent(tree)
         entries: list[FileEntry] = []
         for entry in declared:
-            entries += [entry] if entry.pattern.base in plain else self._follow(entry, writable)
+            entries += [entry] if entry.pattern.base in self.absent else self._follow(entry, writable)
+        git = git_settings(project, context)
         entries += (
             *self._behind_matches(declared),
-            *self._git_guards(writable),
+            *self._git_guards(git, writable),
             *self._runner_secrets.entries,
         )
-        entries += code_guards(project, context, self._profile, [*writable, *map(self.real, writable)])
+        entries += code_guards(project, context, self._profile, git, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
         self.home = home_view(project, context, _own_homes(), self._profile, declared)
         if project.workspace:
@@ -139,13 +140,12 @@ class FileFacts(StatCache):
             if stat.S_ISREG(self.mode(real)) and not real.startswith(("/usr/", folder + "/"))
         ]
 
-    def _git_guards(self, writable: Sequence[str]) -> Iterator[FileEntry]:
+    def _git_guards(self, settings: GitSettings, writable: Sequence[str]) -> Iterator[FileEntry]:
         names = ("hooks", *CONFIG_NAMES, "commondir", "gitdir")
-        paths = [f"{folder}/{name}" for folder in repository.git_dirs(self._project) for name in names]
+        paths = [f"{folder}/{name}" for folder in settings.git_dirs for name in names]
         pointers = (folder + "/.git" for folder in (self._project.root, *writable))
         paths += (pointer for pointer in dict.fromkeys(pointers) if stat.S_ISREG(self.mode(pointer)))
         present = [path for path in paths if self.mode(path)]
-        settings = git_settings(self._project, self._context)
         self._hook_folders = tuple(map(self.real, settings.hook_folders))
         # Husky's `_` folder only calls the scripts beside it.
         hook_folders = [folder.removesuffix("/_") for folder in settings.hook_folders]
@@ -213,15 +213,16 @@ class FileFacts(StatCache):
         matches = list(islice(finder(unreadable).find(True), limit + 1)) if thorough else []
         matches += islice(finder(globs).find(False), MAX_MATCH_MOUNTS)
         paths = {*named, *matches[:limit], *finder(widening).find(True)}
-        modes = {path: self.mode(path) for path in paths if self.real(path) == path}
+        absent = paths & self.absent
+        modes = {path: self.mode(path) for path in paths - absent if self.real(path) == path}
         present = {path: stat.S_ISDIR(mode) for path, mode in modes.items() if mode}
+        absent.update(modes.keys() - present.keys())
 
         root = self._project.root
         hidden = [p for p in sorted(present) if within(p, root) and policy.may_be_unreadable(p)]
         if hidden and commit:
             self.tracked = repository.tracked(root, commit, tuple(hidden)) & frozenset(hidden)
-        absent = frozenset(path for path, mode in modes.items() if not mode)
-        plan = make_plan(policy, frozenset(present.items()), self.tracked, absent)
+        plan = make_plan(policy, frozenset(present.items()), self.tracked, frozenset(absent))
         extra = [
             *self._scaffold_links(policy),
             *self.home.mounts(policy),

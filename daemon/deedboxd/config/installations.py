@@ -77,10 +77,8 @@ class Installations:
         if in_home and self._in_checkout(folder):
             self._add_singles(folder)
             return
-        for name in names_in(folder):
-            path = f"{folder}/{name}"
-            if in_home or (os.path.islink(path) and self._home in os.readlink(path)):
-                self._add_program(path)
+        for name in names_in(folder) if in_home else _links_into(folder, self._home):
+            self._add_program(f"{folder}/{name}")
 
     def _add_singles(self, folder: str) -> None:
         for name in names_in(folder):
@@ -157,6 +155,15 @@ class Installations:
     def _real(self, path: str) -> str | None:
         """The path, if it exists and holds no symlink."""
         return path if os.path.realpath(path) == path and self._paths.resolve(path) else None
+
+
+def _links_into(folder: str, home: str) -> list[str]:
+    """The names of the folder's symlinks that mention home. /usr/bin is large, so no file gets a stat."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(each.name for each in entries if each.is_symlink() and home in os.readlink(each))
+    except OSError:
+        return []
 
 
 def _is_project(folder: str) -> bool:

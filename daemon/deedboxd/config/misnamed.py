@@ -22,7 +22,9 @@ def misnamed_files(root: str, in_use: Collection[str]) -> Iterator[Finding]:
     """A slip beside the right file is taken for a copy or a sample. `in_use` are read under any name."""
     for right, slips in _SLIPS.items():
         for slip in slips.split():
-            path = os.path.join(root, slip)
-            if os.path.isfile(path) and path not in in_use and not os.path.lexists(os.path.join(root, right)):
+            path = f"{root.rstrip('/')}/{slip}"
+            # Every run looks, and access() is the quickest way to learn that a file is absent.
+            is_there = os.access(path, os.F_OK) and os.path.isfile(path)
+            if is_there and path not in in_use and not os.path.lexists(os.path.join(root, right)):
                 problem = "nothing reads a file of this name"
                 yield Finding(slip, path, problem, f"rename it to {right}", is_advice=True)

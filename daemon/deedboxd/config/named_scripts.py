@@ -63,7 +63,7 @@ _cache: StampCache[tuple[NamedScript, ...]] = StampCache()
 
 
 def named_scripts(
-    project: Project, context: Context, git: GitSettings, git_dirs: tuple[str, ...], notify: str
+    project: Project, context: Context, git: GitSettings, notify: str
 ) -> tuple[NamedScript, ...]:
     """Raises Refusal if one of the files that name scripts cannot be read."""
     starts = tuple(folder for folder in disk.upwards(context.cwd) if within(folder, project.root))
@@ -79,11 +79,11 @@ def named_scripts(
                 search.agent_settings(os.path.normpath(f"{folder}/{name}"), project.root)
         for name in _SYSTEM_FILES:
             search.agent_settings(f"{SYSTEM}/{name}", project.root)
-        search.git(git, git_dirs)
+        search.git(git)
         search.command(notify, "approvals.notify", "/")
         return tuple(NamedScript(*item) for item in search.found.items())
 
-    return _cache.get((project, context.home, starts, agent_folders, git, git_dirs, notify), find)
+    return _cache.get((project, context.home, starts, agent_folders, git, notify), find)
 
 
 class _Search:
@@ -102,8 +102,8 @@ class _Search:
                 for command in commands_in(text, path.endswith(".toml"), start):
                     self.command(command, path, start)
 
-    def git(self, settings: GitSettings, git_dirs: tuple[str, ...]) -> None:
-        folders = [(folder + "/hooks", settings.checkouts[0].top) for folder in git_dirs]
+    def git(self, settings: GitSettings) -> None:
+        folders = [(folder + "/hooks", settings.checkouts[0].top) for folder in settings.git_dirs]
         for checkout in settings.checkouts:
             for folder in checkout.hook_folders:
                 # Husky's `_` folder only calls the scripts beside it.

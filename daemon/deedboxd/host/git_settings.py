@@ -34,6 +34,8 @@ class Checkout(Struct, frozen=True):
 
 
 class GitSettings(Struct, frozen=True):
+    # The project's git folders, with those of its submodules.
+    git_dirs: tuple[str, ...]
     checkouts: tuple[Checkout, ...]
     # Present or absent: what an include names, and the user's own files where they lie in the project.
     included_files: tuple[str, ...]
@@ -70,7 +72,8 @@ class _Reader:
             checkouts.append(self._checkout(os.path.join(module, work_tree), [module], shared))
         if not within(self._home, project.root):
             self._included += (path for path in users_files if within(os.path.realpath(path), project.root))
-        return GitSettings(tuple(checkouts), tuple(dict.fromkeys(map(os.path.normpath, self._included))))
+        included = tuple(dict.fromkeys(map(os.path.normpath, self._included)))
+        return GitSettings(tuple(git_dirs), tuple(checkouts), included)
 
     def _checkout(self, top: str, git_dirs: list[str], shared: list[tuple[str, str]]) -> Checkout:
         top = os.path.normpath(top)

@@ -54,7 +54,10 @@ def give(pid: int, wanted: Resources) -> list[str]:
     """Gives them to a process as far as it can. Returns a line for the user if that is not all the way."""
     unmet = []
     for number, (soft, hard) in enumerate(wanted.limits[: len(_FLAGS)]):
-        most = min(hard, limit_of(pid, number)[1])
+        present = limit_of(pid, number)
+        if present == (soft, hard):
+            continue
+        most = min(hard, present[1])
         set_limit(pid, number, min(soft, most), most)
         if soft > most:
             unmet.append(f"a lower `ulimit -{_FLAGS[number]}`")

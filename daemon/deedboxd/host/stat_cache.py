@@ -27,15 +27,21 @@ class StatCache:
         self._real: dict[str, str] = {"/": "/", "": "/"}
         # The symlinks that were met, with where each leads.
         self.links: dict[str, str] = {}
+        # Paths that are known to be absent, and to have no symlink above them.
+        self.absent: set[str] = set()
 
     def mode(self, path: str) -> int:
         """The path's own st_mode, or 0 if it is absent. Raises Refusal if that cannot be told."""
+        if path in self.absent:
+            return 0
         if path not in self._modes:
             self._modes[path] = disk.mode(path)
         return self._modes[path]
 
     def real(self, path: str) -> str:
         """The path with every symlink resolved."""
+        if path in self.absent:
+            return path
         if path not in self._real:
             folder, _, name = path.rpartition("/")
             real = f"{self.real(folder).rstrip('/')}/{name}"
@@ -46,17 +52,13 @@ class StatCache:
             self._real[path] = real
         return self._real[path]
 
-    def absent_and_real(self, tree: Tree) -> set[str]:
-        """The paths that are absent and have no symlink above them, as most have. Notes them as such."""
-        absent: set[str] = set()
+    def find_absent(self, tree: Tree) -> None:
+        """Most paths that a policy names are absent, and one look at a folder tells of all below it."""
         waiting = list(tree.children.get("/", ()))
         while waiting:
             path = waiting.pop()
             mode = self.mode(path)
             if not mode:
-                absent.update(tree.below[path])
+                self.absent.update(tree.below[path])
             elif not stat.S_ISLNK(mode):
                 waiting += tree.children.get(path, ())
-        self._modes.update(dict.fromkeys(absent, 0))
-        self._real.update(zip(absent, absent, strict=True))
-        return absent

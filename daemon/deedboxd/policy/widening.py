@@ -12,6 +12,8 @@ from deedboxd.policy.profile import Setting
 
 def widenings(base: Sequence[Setting], added: Sequence[Setting], root: str, home: str) -> list[Setting]:
     """Those of the added settings that take effect and do not merely narrow."""
+    if not added:
+        return []
     known, profile = settle(base), merge(base)
     hidden = [from_profile(entry.value, root, home) for entry in profile.files.hide]
 
