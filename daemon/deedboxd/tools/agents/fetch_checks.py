@@ -49,7 +49,7 @@ def _users_allow_rules(effective: Effective, context: Context) -> Iterator[Rule]
 
 
 def _is_local_settings(path: str) -> bool:
-    """Whether it is the file in which Claude Code saves "don't ask again", and no commit brought it."""
+    """Whether it is the file in which Claude Code saves "don't ask again", and git says it is untracked."""
     folder, name = os.path.split(path)
     is_plain = name == "settings.local.json" and os.path.realpath(path) == path
-    return is_plain and not repository.git_output(folder, "ls-files", "--", name)
+    return is_plain and repository.git_output(folder, "ls-files", "--", name) == b""
