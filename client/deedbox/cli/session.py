@@ -1,4 +1,4 @@
-"""deedbox session: list or end sessions."""
+"""deedbox session: list or end sessions, or stop a server."""
 
 import argparse
 import os
@@ -6,8 +6,10 @@ import shlex
 import sys
 import time
 
+from deedbox import inside
 from deedbox.api.text import printable
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
+from deedbox.api.v1.inquiries_pb2 import Inquiry
 from deedbox.connection import connect
 
 _MAX_COMMAND_CHARACTERS = 200
@@ -20,7 +22,16 @@ def main(argv: list[str]) -> int:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     actions.add_parser("list", help="show each session, its processes and the ports that they listen on")
     actions.add_parser("end", help="end a session and every process in it").add_argument("name")
+    stop = actions.add_parser("stop", help="from an agent's shell, stop the project's server on a port")
+    stop.add_argument("port", type=int)
     arguments = parser.parse_args(argv)
+    if arguments.action == "stop":
+        if not 0 < arguments.port < 1 << 16:
+            stop.error("a port is a number from 1 to 65535")
+        if not inside.is_in_agents_shell():
+            stop.error("this is for an agent's shell. Here, `deedbox session list` shows the process to kill")
+        print(inside.ask(Inquiry(stop_port=arguments.port)).stopped)
+        return 0
     with connect() as channel:
         runs = runs_pb2_grpc.RunsStub(channel)
         if arguments.action == "end":

@@ -17,6 +17,7 @@ from deedboxd.runs.dry_run import change_lines
 from deedboxd.runs.launching import Prepared
 from deedboxd.runs.notices import denial_lines, limit_line
 from deedboxd.runs.relay import Relay
+from deedboxd.runs.servers import server_lines
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.shells import is_shells_start
 from deedboxd.runs.streams import Streams
@@ -54,7 +55,7 @@ def run(
         if tracked.exited:
             if not start.session:
                 session.end("its run ended")
-            yield RunEvent(ended=_ended(prepared, tracked.exited, relay))
+            yield RunEvent(ended=_ended(daemon, prepared, tracked.exited, relay))
     finally:
         tracked.cancel()
         if relay:
@@ -79,12 +80,13 @@ def _once_a_session(session: Session, line: str) -> list[str]:
     return [line]
 
 
-def _ended(prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
+def _ended(daemon: Daemon, prepared: Prepared, exited: Exited, relay: Relay) -> Ended:
     tracked, outcome, error = prepared.tracked, exited.outcome, exited.error
     if not outcome.limit and relay.overflowed:  # it ended by itself before it could be stopped
         outcome = replace(outcome, limit="output", status=128 + signal.SIGKILL)
     findings = list(tracked.findings.values())
     notices = [*tracked.notices, *exited.notices]
+    notices += server_lines(prepared.session, daemon.sessions.all(), tracked)
     if error and not tracked.started:
         printed = relay.set_up_output()
         error = f"{error}: {printed}" if printed else error

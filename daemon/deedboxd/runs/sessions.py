@@ -48,6 +48,8 @@ class Session:
         self.last_used = time.monotonic()
         self.ending = ""
         self.is_agents = False
+        # Where it meets the conversations that share their servers with it, if its latest run did.
+        self.servers = ""
         # Whoever holds a sandbox's session is told of its end.
         self.when_ended: Callable[[], None] = lambda: None
         # Set once its conversation is over, so that it ends with its last process.
@@ -68,6 +70,7 @@ class Session:
                 return
             self.runs[launch.run] = tracked
             self.is_agents, self._is_left = bool(tracked.record.agent), False
+            self.servers = launch.servers
             while self._untold:
                 tracked.tell(self._untold.popleft())
             # The warden keeps the last terms, which are large, and the policy that it made of them.

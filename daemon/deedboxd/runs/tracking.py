@@ -31,6 +31,8 @@ class Tracked:
         self.started = False
         self.exited: Exited | None = None
         self.findings: dict[object, Deed] = {}
+        # The names of the programs that it has started.
+        self.programs: set[str] = set()
         self.notices: deque[str] = deque()
         self.output_bytes = 0
         self._log_error = ""
@@ -93,6 +95,7 @@ class Tracked:
             self.link.send(Cancel(self.record.id))
         for deed in deeds if not self.exited else ():
             if deed.decision == "allowed":
+                self.programs.update(deed.chain[-1:])
                 continue
             key = deed.identity()
             if known := self.findings.get(key):

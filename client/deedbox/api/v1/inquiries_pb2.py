@@ -26,7 +26,7 @@ from deedbox.api.v1 import log_pb2 as deedbox_dot_api_dot_v1_dot_log__pb2
 from deedbox.api.v1 import why_pb2 as deedbox_dot_api_dot_v1_dot_why__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64\x65\x65\x64\x62ox/api/v1/inquiries.proto\x12\ndeedbox.v1\x1a\x18\x64\x65\x65\x64\x62ox/api/v1/log.proto\x1a\x18\x64\x65\x65\x64\x62ox/api/v1/why.proto\"g\n\x07Inquiry\x12%\n\x03why\x18\x01 \x01(\x0b\x32\x16.deedbox.v1.WhyRequestH\x00\x12)\n\x03log\x18\x02 \x01(\x0b\x32\x1a.deedbox.v1.ReadLogRequestH\x00\x42\n\n\x08question\"~\n\x0cInquiryReply\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12$\n\x03why\x18\x02 \x01(\x0b\x32\x17.deedbox.v1.WhyResponse\x12*\n\x05pages\x18\x03 \x03(\x0b\x32\x1b.deedbox.v1.ReadLogResponse\x12\r\n\x05whole\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64\x65\x65\x64\x62ox/api/v1/inquiries.proto\x12\ndeedbox.v1\x1a\x18\x64\x65\x65\x64\x62ox/api/v1/log.proto\x1a\x18\x64\x65\x65\x64\x62ox/api/v1/why.proto\"|\n\x07Inquiry\x12%\n\x03why\x18\x01 \x01(\x0b\x32\x16.deedbox.v1.WhyRequestH\x00\x12)\n\x03log\x18\x02 \x01(\x0b\x32\x1a.deedbox.v1.ReadLogRequestH\x00\x12\x13\n\tstop_port\x18\x03 \x01(\rH\x00\x42\n\n\x08question\"\x8f\x01\n\x0cInquiryReply\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12$\n\x03why\x18\x02 \x01(\x0b\x32\x17.deedbox.v1.WhyResponse\x12*\n\x05pages\x18\x03 \x03(\x0b\x32\x1b.deedbox.v1.ReadLogResponse\x12\r\n\x05whole\x18\x04 \x01(\x08\x12\x0f\n\x07stopped\x18\x05 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'deedbox.api.v1.inquiries_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INQUIRY']._serialized_start=98
-  _globals['_INQUIRY']._serialized_end=201
-  _globals['_INQUIRYREPLY']._serialized_start=203
-  _globals['_INQUIRYREPLY']._serialized_end=329
+  _globals['_INQUIRY']._serialized_end=222
+  _globals['_INQUIRYREPLY']._serialized_start=225
+  _globals['_INQUIRYREPLY']._serialized_end=368
 # @@protoc_insertion_point(module_scope)

@@ -28,6 +28,9 @@ class Inquiry(_message.Message):
 
     WHY_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
+    STOP_PORT_FIELD_NUMBER: _builtins.int
+    stop_port: _builtins.int
+    """Ends the server that one of the project's conversations has on this port."""
     @_builtins.property
     def why(self) -> _why_pb2.WhyRequest:
         """Its context holds only the current folder. The daemon follows no link in a path."""
@@ -39,12 +42,13 @@ class Inquiry(_message.Message):
         *,
         why: _why_pb2.WhyRequest | None = ...,
         log: _log_pb2.ReadLogRequest | None = ...,
+        stop_port: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "question", b"question", "why", b"why"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "question", b"question", "stop_port", b"stop_port", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "question", b"question", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "question", b"question", "stop_port", b"stop_port", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_question: _TypeAlias = _typing.Literal["why", "log"]  # noqa: Y015
+    _WhichOneofReturnType_question: _TypeAlias = _typing.Literal["why", "log", "stop_port"]  # noqa: Y015
     _WhichOneofArgType_question: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_question) -> _WhichOneofReturnType_question | None: ...
 
@@ -58,10 +62,13 @@ class InquiryReply(_message.Message):
     WHY_FIELD_NUMBER: _builtins.int
     PAGES_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """Why it was refused. Safe to print."""
     whole: _builtins.bool
     """Set at the end, so that a reply which was cut short can be told."""
+    stopped: _builtins.str
+    """What was stopped. Safe to print."""
     @_builtins.property
     def why(self) -> _why_pb2.WhyResponse: ...
     @_builtins.property
@@ -73,10 +80,11 @@ class InquiryReply(_message.Message):
         why: _why_pb2.WhyResponse | None = ...,
         pages: _abc.Iterable[_log_pb2.ReadLogResponse] | None = ...,
         whole: _builtins.bool = ...,
+        stopped: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "pages", b"pages", "whole", b"whole", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "pages", b"pages", "stopped", b"stopped", "whole", b"whole", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

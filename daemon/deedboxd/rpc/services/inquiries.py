@@ -1,16 +1,16 @@
-"""Answers `deedbox why` and `deedbox log` from an agent's shell, over a socket of that session's own.
+"""Answers `deedbox why`, `log` and `session stop` from an agent's shell, over a socket of that session's own.
 
 Trusts: nothing in an inquiry. The session is the one whose socket it came through, and the policy is that of
 the session's latest run.
-Guarantees: it changes nothing, tells only of that session's runs, and follows no link on the host in a path
-that it prints.
+Guarantees: it tells only of that session's runs, and follows no link on the host in a path that it prints.
+It changes nothing, but that it ends a server of that session or of one that shares its servers with it.
 """
 
 import logging
 import os
 import threading
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from deedboxd.policy.context import Context
 from deedboxd.rpc.services import log, why
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Prepared
+from deedboxd.runs.servers import stop_server
 from deedboxd.runs.session_socket import serve
 from deedboxd.runs.sessions import Session
 
@@ -54,7 +55,7 @@ class _Desk:
     """Answers for one session."""
 
     def __init__(self, daemon: Daemon, prepared: Prepared, context: Context) -> None:
-        self._log = daemon.log
+        self._log, self._sessions, self._session = daemon.log, daemon.sessions, ref(prepared.session)
         # A name may have been used in another project before.
         self._own = Selection(session=prepared.session.name, project=prepared.session.project.root)
         self.follow(prepared, context)
@@ -84,6 +85,8 @@ class _Desk:
                 yield InquiryReply(why=why_pb2.WhyResponse(explanations=self._why(inquiry.why)))
             case "log":
                 yield from (InquiryReply(pages=[page]) for page in self._pages(inquiry.log))
+            case "stop_port" if own := self._session():
+                yield InquiryReply(stopped=stop_server(own, self._sessions.all(), inquiry.stop_port))
             case _:
                 raise Refusal("the daemon does not know that question. It may be of another version")
 
