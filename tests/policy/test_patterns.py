@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.policy.patterns import PatternIndex, PatternSet, escape, from_profile, under
+from deedboxd.policy.patterns import PatternIndex, PatternSet, escape, from_profile, under, within
 
 names = st.sampled_from(["a", "b", "a.pem", ".env", "é x"])
 paths = st.lists(names, min_size=1, max_size=4).map("/".join)
@@ -83,6 +83,24 @@ def test_an_index_gives_the_patterns_that_cover_a_path_in_their_order(texts, nam
     index = PatternIndex((each, each) for each in members)
     for path in ("/", "/p", "/pq", *("/p/" + name for name in names)):
         assert list(index.covering(path)) == [each for each in members if each.covers(path)]
+
+
+@given(st.lists(patterns | paths | st.sampled_from([".", "..", r"\a", "a/**/b"]), max_size=6), paths)
+def test_the_same_patterns_cover_a_path_and_the_one_that_decides_it(texts, name):
+    members = [under("/p", text) for text in texts]
+    index = PatternIndex((each, each) for each in members)
+    for path in ("/", "/p", "/pq/" + name, "/p/" + name, f"/p/{name}/plain/file"):
+        deciding = index.deciding(path)
+        assert within(path, deciding)
+        assert [each.covers(deciding) for each in members] == [each.covers(path) for each in members]
+
+
+def test_a_plain_file_is_decided_by_the_nearest_folder_that_a_pattern_could_name():
+    index = PatternIndex((under("/a/p", text), text) for text in (".", "**/*.pem", "secrets", "[a]\\*"))
+    assert index.deciding("/a/p/src/deep/main.c") == "/a/p"
+    assert index.deciding("/a/p/src/secrets/deep/main.c") == "/a/p/src/secrets"
+    assert index.deciding("/a/p/a*/main.c") == "/a/p/a*"
+    assert index.deciding("/a/p/src/key.pem") == "/a/p/src/key.pem"
 
 
 @given(patterns, paths, paths, paths)

@@ -58,6 +58,14 @@ def test_a_refused_call_is_a_deed(box):
     assert "denied syscall unshare" in box.run("unshare -U true").stderr
 
 
+def test_a_refused_datagram_pair_is_told_and_the_c_librarys_own_socket_is_only_logged(box):
+    pair = box.run("python3 -c 'import socket as s; s.socketpair(type=s.SOCK_DGRAM)'")
+    assert "denied syscall socketpair" in pair.stderr and "Unix datagram sockets are refused" in pair.stderr
+    lone = box.run("python3 -c 'import socket as s; s.socket(s.AF_UNIX, s.SOCK_DGRAM)' 2>/dev/null; true")
+    assert lone.stderr == ""
+    assert "socket" in [deed["target"] for deed in box.log() if deed["kind"] == "syscall"]
+
+
 if platform.machine() == "x86_64":
 
     def test_a_32_bit_call_fails_and_does_not_kill(box):

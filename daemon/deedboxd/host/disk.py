@@ -150,3 +150,8 @@ def upwards(folder: str) -> Iterator[str]:
     yield folder
     while folder != (folder := os.path.dirname(folder)):
         yield folder
+
+
+def checkout_of(path: str) -> str:
+    """The nearest folder above the path that has a `.git`, or nothing."""
+    return next((each for each in upwards(os.path.dirname(path)) if os.path.lexists(each + "/.git")), "")

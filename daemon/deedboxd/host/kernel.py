@@ -7,7 +7,9 @@ each number in turn. The linter refuses those four names.
 
 import ctypes
 import errno
+import fcntl
 import os
+import signal
 import struct
 import threading
 from collections.abc import Callable
@@ -176,3 +178,19 @@ def on_own_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return result.result()
+
+
+def has_writer(file: int) -> bool:
+    """Whether anybody has the file open, or mapped, for writing. Only then is a read lease refused.
+
+    It raises OSError where there are no leases, as on another user's file.
+    """
+    # A writer that arrives during the lease signals its holder. SIGURG is ignored by default.
+    fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+    try:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        return True
+    # A fork on another thread would keep the lease alive past the close.
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False

@@ -11,7 +11,7 @@ from deedboxd.policy.context import Project
 
 class ProjectPlace:
     def __init__(self, project: Project) -> None:
-        self._root = project.root
+        self._root = os.fsencode(project.root)
         self._identity = self._identify()
         self.complaint = f"{project.root} was moved or removed, so its profile and rules no longer cover it"
 

@@ -34,7 +34,7 @@ _PROJECT_FILES = re.compile(
 _SOCKETS = re.compile(r"/(nscd|systemd|dbus|sss|avahi-daemon)/|/bus$|^/dev/log$")
 # Chromium connects a UDP socket there, and sends nothing, to learn whether IPv6 has a route.
 _ROUTE_TEST = "[2001:4860:4860::8888]:443"
-_SYSCALLS = ("io_uring_setup", "keyctl", "request_key", "userfaultfd")
+_SYSCALLS = ("io_uring_setup", "keyctl", "request_key", "socket", "userfaultfd")
 
 
 def is_routine(kind: str, target: str, program: str, argv: Sequence[str]) -> bool:

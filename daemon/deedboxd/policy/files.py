@@ -4,6 +4,7 @@ import copy
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from deedboxd.policy import git, output_names
@@ -23,7 +24,8 @@ GIT_GUARD = "the guard on git's hooks and configuration"
 WRITABLE = ("write", "cache", "private")
 
 # Packages often ship editor and agent settings by accident, and installing them must work.
-_DEPENDENCIES = re.compile(r"/(node_modules|site-packages)(/|\Z)")
+_DEPENDENCY_FOLDERS = ("node_modules", "site-packages")
+_DEPENDENCIES = re.compile(rf"/({'|'.join(_DEPENDENCY_FOLDERS)})(/|\Z)")
 # As mkstemp and its like make them. The name will be another next time, so only its folder's grant helps.
 _TEMPORARY_NAME = re.compile(
     r"/([^/]*[._-])?(te?mp[._-]?[\w-]{6,}|[\w-]{6,}\.te?mp|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?<!template)"
@@ -73,8 +75,6 @@ class FilePolicy:
         self._sight = [entry for entry in entries if entry.level in ("hide", "show") and entry not in homes]
         self._grants = [entry for entry in entries if entry.level in WRITABLE]
         self._limits = [entry for entry in entries if entry.level == "read_only"]
-        self._grants_at = PatternIndex((entry.pattern, entry) for entry in self._grants).covering
-        self._limits_at = PatternIndex((entry.pattern, entry) for entry in self._limits).covering
         self.unreadable = [entry.pattern for entry in self._sight if entry.level == "hide"]
         self.unreadable += (rule.read for rule in self.rules if rule.read)
         self._named_unreadable = PatternSet(self.unreadable).covers
@@ -90,6 +90,19 @@ class FilePolicy:
         ruled = [pattern for rule in self.rules for pattern in (rule.read, rule.write) if pattern]
         self._ruled = PatternSet(ruled)
         self._protected = {*self.unreadable, *ruled, *(entry.pattern for entry in self._limits)}
+        # Whatever is asked of every call is remembered, by the path that decides it.
+        dependencies = (PathPattern("/", "**/" + name) for name in _DEPENDENCY_FOLDERS)
+        self._index = PatternIndex[FileEntry | None](
+            [
+                *((entry.pattern, entry) for entry in entries),
+                *((each, None) for each in (*ruled, *dependencies)),
+            ]
+        )
+        self._deciding, remember = self._index.deciding, lru_cache(maxsize=1024)
+        self._may_be_unreadable = remember(self._find_unreadable)
+        self._write_entry = remember(self._find_write_entry)
+        self._stand_in = remember(self._find_stand_in)
+        self._is_free = remember(self._find_free)
 
     def excusing(self, is_ordinary: Callable[[Access, str], bool]) -> "FilePolicy":
         """The same policy for one process: no agent's rule covers what is its ordinary work."""
@@ -99,6 +112,9 @@ class FilePolicy:
 
     def may_be_unreadable(self, path: str) -> bool:
         """A quick test that every read passes through. If it is false, the path can be read."""
+        return self._may_be_unreadable(self._deciding(path))
+
+    def _find_unreadable(self, path: str) -> bool:
         return self._named_unreadable(path) or self._is_private(path)
 
     def _is_private(self, path: str) -> bool:
@@ -106,6 +122,8 @@ class FilePolicy:
 
     def hiding(self, path: str) -> FileEntry | None:
         """The entry that hides the path, if one does."""
+        if not self.may_be_unreadable(path):
+            return None
         named = self._hiding_by_name(path) if self._named_unreadable(path) else None
         if named or not self._is_private(path):
             return named
@@ -149,7 +167,12 @@ class FilePolicy:
 
     def write_entry(self, path: str) -> FileEntry:
         """The entry that says whether the path is writable, and whose it is."""
-        covering, limiting = self._grants_at(path), self._limits_at(path)
+        return self._write_entry(self._deciding(path))
+
+    def _find_write_entry(self, path: str) -> FileEntry:
+        entries = list(filter(None, self._index.covering(path)))
+        covering = [entry for entry in entries if entry.level in WRITABLE]
+        limiting = [entry for entry in entries if entry.level == "read_only"]
         if limiting:
             spared = _DEPENDENCIES.search(path, len(self.project.root))
             limits = [
@@ -161,15 +184,20 @@ class FilePolicy:
             best = _best((*covering, *limits)) or OUTSIDE
             guards = (entry for entry in limits if entry.runs_outside)
             return next(guards, best) if best.level == "write" else best
-        return covering[0] if len(covering) == 1 else _best(covering) or OUTSIDE
+        return _best(covering) or OUTSIDE
 
     def stand_in(self, path: str) -> Literal["cache", "private"] | None:
         """What lies at the path, if it is not the host's file. A profile's read_only never changes that.
 
         Nor does a guard, since a link or a setting in the project can lead one to any path.
         """
-        limits = (e for e in self._limits if e.built_in and not e.runs_outside and e.rank != GUARD_RANK)
-        best = _best(entry for entry in (*self._grants, *limits) if entry.pattern.covers(path))
+        return self._stand_in(self._deciding(path))
+
+    def _find_stand_in(self, path: str) -> Literal["cache", "private"] | None:
+        entries = list(filter(None, self._index.covering(path)))
+        limits = (e for e in entries if e.level == "read_only" and e.built_in and not e.runs_outside)
+        grants = (entry for entry in entries if entry.level in WRITABLE)
+        best = _best((*grants, *(limit for limit in limits if limit.rank != GUARD_RANK)))
         return best.level if best and best.level in ("cache", "private") else None
 
     def ruling(self, access: Access, path: str) -> Judgement | None:
@@ -203,12 +231,19 @@ class FilePolicy:
         return any(pattern.remainders(folder) for pattern in exempt)
 
     def judge(self, access: Access, path: str) -> Judgement:
+        if self._is_free(self._deciding(path)) and not git.is_control_file(path):
+            return ALLOW
         ruled = self.ruling(access, path)
         refused = self._by_profile(access, path)
         if ruled and refused:
             # The agent's rule is the one to name, but neither an approval nor log_only would help.
             return Judgement("deny", ruled.rule, ruled.source, by_agent=True)
         return ruled or refused or ALLOW
+
+    def _find_free(self, path: str) -> bool:
+        """Whether the path is writable, and neither hidden nor under any agent's rule."""
+        is_limited = self._ruled.covers(path) or self.hiding(path)
+        return not is_limited and self.write_entry(path).level in WRITABLE
 
     def is_unreadable(self, path: str) -> bool:
         return self.may_be_unreadable(path) and self.judge("read", path).action == "deny"

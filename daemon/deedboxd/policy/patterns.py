@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 INVISIBLE = "[\xa0\u200b\u202f\ufeff]"
 _WILDCARD = re.compile(r"(?<!\\)(?:\\\\)*[*?\[]")
+_SPECIAL = re.compile(r"[*?\[\\]")
 # TOML cannot hold a byte that is not UTF-8, so a profile writes it as the log shows it.
 _BYTE = re.compile(r"\\x([89a-f][0-9a-f])|\\.")
 
@@ -57,43 +58,56 @@ class PatternSet:
     """Says quickly whether any of many patterns covers a path."""
 
     def __init__(self, patterns: Iterable[PathPattern]) -> None:
-        globs: dict[str, set[str]] = {}
-        for pattern in patterns:
-            globs.setdefault(pattern.base.rstrip("/") + "/", set()).add(pattern.glob)
-        self._whole = tuple(prefix for prefix, group in globs.items() if "" in group)
-        self._globs = [
-            (prefix, _any_of(map(_needle, group)).search, _any_of(map(translate, group)).match)
-            for prefix, group in globs.items()
-            if "" not in group
-        ]
+        given = set(patterns)
+        self._whole = tuple(each.base.rstrip("/") + "/" for each in given if not each.glob)
+        self._globs = [(_needle(each.glob), each) for each in given if each.glob]
 
     def covers(self, path: str) -> bool:
         if (path + "/").startswith(self._whole):
             return True
-        for prefix, search, match in self._globs:
-            if path.startswith(prefix) and search(rest := path[len(prefix) :]) and match(rest):
-                return True
-        return False
+        return any(each.covers(path) for needle, each in self._globs if needle in path)
 
 
 class PatternIndex(Generic[T]):
-    """Finds quickly which of many things have a pattern that covers a path. They keep their order."""
+    """Finds quickly which of many things have a pattern that covers a path. They keep their order.
+
+    A pattern covers a path if it covers its folder, or else only if it ends in the path's name. Few names
+    are such, so most paths share the answer of a folder above them, and that answer can be remembered.
+    """
 
     def __init__(self, things: Iterable[tuple[PathPattern, T]]) -> None:
-        self._things = list(things)
-        self._bases = {pattern.base for pattern, _ in self._things if not pattern.glob}
-        self._any_glob = PatternSet(pattern for pattern, _ in self._things if pattern.glob).covers
-        self._covering_folder = lru_cache(maxsize=1024)(self._by_plain_paths)
+        self._things = [
+            (_needle(each.glob) if each.glob else each.base, each, thing) for each, thing in things
+        ]
+        self._names, wild_ends, wild = {""}, set(), []
+        for _, pattern, _ in self._things:
+            end = (pattern.glob or pattern.base).rpartition("/")[2]
+            if pattern.glob and _SPECIAL.search(end):
+                wild_ends.add(end)
+                wild.append(pattern)
+            else:
+                self._names.add(end)
+        self._fits_a_glob = _any_of([*map(translate, wild_ends), r"\Z"]).match
+        self._wild = PatternSet(wild).covers
+        self._deciding_folder = lru_cache(maxsize=1024)(self._nearest_named)
 
-    def covering(self, path: str) -> tuple[T, ...]:
-        if path in self._bases or self._any_glob(path):
-            return tuple(thing for pattern, thing in self._things if pattern.covers(path))
-        # Then only plain paths cover it, and they cover its folder too.
-        return self._covering_folder(path.rpartition("/")[0] or "/")
+    def deciding(self, path: str) -> str:
+        """The path itself, or a folder above it that just the same patterns cover."""
+        folder, _, name = path.rpartition("/")
+        if not folder or name in self._names or (self._fits_a_glob(name) and self._wild(path)):
+            return path
+        return self._deciding_folder(folder)
 
-    def _by_plain_paths(self, folder: str) -> tuple[T, ...]:
-        above = (pair for pair in self._things if folder.startswith(pair[0].base) and not pair[0].glob)
-        return tuple(thing for pattern, thing in above if within(folder, pattern.base))
+    def covering(self, path: str) -> list[T]:
+        return [thing for needle, pattern, thing in self._things if needle in path and pattern.covers(path)]
+
+    def _nearest_named(self, path: str) -> str:
+        """The same without recursion, since a path may be thousands of folders deep."""
+        while True:
+            folder, _, name = path.rpartition("/")
+            if not folder or name in self._names or (self._fits_a_glob(name) and self._wild(path)):
+                return path
+            path = folder
 
 
 def within(path: str, folder: str) -> bool:
@@ -161,10 +175,11 @@ def _any_of(regexes: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{regex})" for regex in sorted(regexes)), re.DOTALL)
 
 
+@lru_cache(maxsize=4096)
 def _needle(glob: str) -> str:
-    """A regex for some text that every match of the glob holds, which is much quicker to rule out."""
+    """Some text that every match of the glob holds, which is much quicker to rule out."""
     plain = re.split(r"[\[\\]", glob)[0]
-    return re.escape(max(re.split(r"[*?/\s]", plain), key=len))
+    return max(re.split(r"[*?/\s]", plain), key=len)
 
 
 def _step(parts: list[str], place: int, name: str) -> set[int]:

@@ -37,6 +37,8 @@ _WHY_REFUSED = {
     "ioctl": "typing into a terminal is refused",
     "clone": "nested user namespaces are refused",
     "unshare": "nested user namespaces are refused",
+    "socket": "Unix datagram sockets are refused",
+    "socketpair": "Unix datagram sockets are refused",
 }
 
 

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import fcntl
 import os
-import signal
 import stat
 import struct
 from collections.abc import Container, Iterator
@@ -76,10 +75,7 @@ class Place:
         return os.open(self.name, _READING, dir_fd=self.folder)
 
     def may_be_written(self) -> bool:
-        """Whether some process may have the file open for writing, or mapped so.
-
-        The kernel grants a read lease only if none has. A file that cannot be read counts as closed.
-        """
+        """Whether a process may have the file open for writing. One that cannot be read counts as closed."""
         try:
             descriptor = self.open()
         except BlockingIOError:
@@ -87,16 +83,11 @@ class Place:
         except OSError:
             return False
         try:
-            # A writer that arrives during the lease signals its holder. SIGURG is ignored by default.
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            # A fork on another thread would keep the lease alive past the close.
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return kernel.has_writer(descriptor)
         except OSError:
             return True
         finally:
             os.close(descriptor)
-        return False
 
 
 def is_absence(error: OSError) -> bool:

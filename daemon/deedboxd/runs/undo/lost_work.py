@@ -14,7 +14,7 @@ from itertools import islice
 from deedbox.api.text import number_of
 from deedboxd.errors import Refusal
 from deedboxd.host import repository
-from deedboxd.host.disk import upwards
+from deedboxd.host.disk import checkout_of
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.policy.context import Project
@@ -124,15 +124,11 @@ class LostWork:
         }
         asked = "".join(f"{each}\n" for both in ids.values() for each in both).encode()
         known: set[str] = set()
-        for checkout in {_checkout_of(os.path.dirname(path)) for path in ids} - {""}:
+        for checkout in {checkout_of(path) for path in ids} - {""}:
             with suppress(Refusal):
                 answer = repository.run_git(checkout, "cat-file", "--batch-check", stdin=asked, seconds=5)
                 known.update(line.split()[0] for line in answer.decode().splitlines() if " blob " in line)
         yield from (path for path, _ in files if known.isdisjoint(ids.get(path, ())))
-
-
-def _checkout_of(folder: str) -> str:
-    return next((each for each in upwards(folder) if os.path.lexists(each + "/.git")), "")
 
 
 def _file_of(effect: Effect) -> File | None:

@@ -32,11 +32,16 @@ class Absences:
         mounts = context.launch.plan.mounts
         # The folders whose content is not the host's.
         self._folders = tuple(m.path + "/" for m in mounts if m.kind in _RULES and not m.warm)
+        # The host's folders that have none of those in them. A project under /tmp is one.
+        written = (m.path + "/" for m in mounts if m.kind == "write")
+        self._hosts = tuple(top for top in written if not any(own.startswith(top) for own in self._folders))
         self._missed: dict[str, Process] = {}
         self._denied: set[str] = set()
 
     def note_open(self, path: str, pid: int) -> None:
-        if path.startswith(self._folders) and os.access(path, os.F_OK) and not self._context.view.mode(path):
+        if not path.startswith(self._folders) or path.startswith(self._hosts):
+            return
+        if os.access(path, os.F_OK) and not self._context.view.mode(path):
             self._missed[path] = self._context.lineage.of(pid)
             if len(self._missed) > MAX_REMEMBERED:
                 del self._missed[next(iter(self._missed))]

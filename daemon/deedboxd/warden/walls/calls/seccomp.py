@@ -50,6 +50,8 @@ REFUSED = {
     "ioctl": errno.EPERM,  # only those that type into a terminal
     "clone": errno.EPERM,  # only for a user namespace
     "unshare": errno.EPERM,
+    "socket": errno.EAFNOSUPPORT,  # only a Unix one for datagrams
+    "socketpair": errno.EAFNOSUPPORT,
 }
 _ABSENT = (
     "clone3",  # can start a process in another cgroup, even through a read-only mount, and so leave [limits]
@@ -68,7 +70,7 @@ def _rules(api: Any, watch_reads: bool) -> Iterator[tuple[Any, ...]]:
         # The kernel ignores the upper half of an int argument, so the filter must too.
         return bits(index, 0xFFFFFFFF, value)
 
-    conditional = ("ioctl", "clone", "unshare")
+    conditional = ("ioctl", "clone", "unshare", "socket", "socketpair")
     yield from ((api.NOTIFY, name) for name in (*WATCHED, *REFUSED) if name not in conditional)
     yield from ((api.ERRNO(errno.ENOSYS), name) for name in _ABSENT)
     for name, flags in (("open", 1), ("openat", 2)):
@@ -92,7 +94,7 @@ def _rules(api: Any, watch_reads: bool) -> Iterator[tuple[Any, ...]]:
         yield from ((unsupported, name, api.Arg(0, api.EQ, f)) for f in range(16) if f not in _FAMILIES)
         # A datagram names its peer with each message, without a connect.
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            yield unsupported, name, api.Arg(0, api.EQ, socket.AF_UNIX), bits(1, 0xF, kind)
+            yield api.NOTIFY, name, api.Arg(0, api.EQ, socket.AF_UNIX), bits(1, 0xF, kind)
     for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
         yield api.ERRNO(errno.EOPNOTSUPP), name, bits(flags, socket.MSG_FASTOPEN, socket.MSG_FASTOPEN)
 

@@ -68,7 +68,7 @@ class Checkouts:
 
     @cached_property
     def _own_top(self) -> str:
-        return _top(self._files.project.root + "/.")
+        return disk.checkout_of(self._files.project.root + "/.")
 
     def serves(self, process: Process, path: str, judgement: Judgement) -> bool:
         """Whether a refused change is git's own work on a file of a work tree."""
@@ -76,7 +76,12 @@ class Checkouts:
         in_git_dir = "/.git/" in path + "/" or bool(own and within(path, own))
         usable = self._mounts.is_on_host(path) and not self._mounts.at(path) and not in_git_dir
         usable = usable and not self._context.masks.shown(path)  # no commit has its secrets to bring back
-        return judgement.action == "deny" and usable and self._context.is_git(process) and bool(_top(path))
+        return (
+            judgement.action == "deny"
+            and usable
+            and self._context.is_git(process)
+            and bool(disk.checkout_of(path))
+        )
 
     def is_runs_own(self, path: str, judgement: Judgement) -> bool:
         """Whether a guarded file is in a clone or a worktree that the session made, and may remove again."""
@@ -185,7 +190,7 @@ class Checkouts:
         self.held_removals.discard(wish.path)
 
     def _hold(self, wish: Wish, content: Content | None) -> None:
-        self._held.hold_file(wish.path, content, _top(wish.path))
+        self._held.hold_file(wish.path, content, disk.checkout_of(wish.path))
         self.held_removals.discard(wish.path)
         self.has_held = True
         if content and status_at(wish.path):
@@ -195,7 +200,7 @@ class Checkouts:
 
     def _name(self, path: str) -> str | None:
         """The file's path in its checkout. A clone or a worktree may have what the project's own has had."""
-        name, own = posixpath.relpath(path, _top(path)), self._own_top
+        name, own = posixpath.relpath(path, disk.checkout_of(path)), self._own_top
         # A run could write, and the user then commit, a namesake that is not guarded.
         return name if own and self._files.judge("write", f"{own}/{name}") is not ALLOW else None
 
@@ -236,9 +241,3 @@ def _outside_guard(files: FilePolicy, path: str) -> str:
     """The nearest folder above the path that is not guarded, nor an agent's own."""
     folders = disk.upwards(posixpath.dirname(path))
     return next((folder for folder in folders if files.judge_link(folder) is ALLOW), "/")
-
-
-def _top(path: str) -> str:
-    """The top of the checkout that a file lies in, or nothing."""
-    folders = disk.upwards(posixpath.dirname(path))
-    return next((folder for folder in folders if os.path.lexists(folder + "/.git")), "")

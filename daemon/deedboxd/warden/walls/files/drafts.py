@@ -8,7 +8,6 @@ A run can go on writing to a draft after that, but what was read is a copy, and 
 """
 
 import errno
-import fcntl
 import os
 import resource
 from collections.abc import Callable
@@ -73,7 +72,7 @@ class Drafts:
 
     def deliver_finished(self) -> None:
         for draft in list(self.open):
-            if not has_writer(draft.file):
+            if not kernel.has_writer(draft.file):
                 self._deliver(draft, None)
 
     def close(self) -> None:
@@ -90,13 +89,3 @@ class Drafts:
 def _has_number_free(pid: int) -> bool:
     is_in_range = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0] > DRAFT_DESCRIPTOR
     return is_in_range and not os.path.lexists(f"/proc/{pid}/fd/{DRAFT_DESCRIPTOR}")
-
-
-def has_writer(file: int) -> bool:
-    """The kernel grants a read lease only on a file that nobody has open, or mapped, for writing."""
-    try:
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except BlockingIOError:
-        return True
-    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False

@@ -33,7 +33,6 @@ from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
-from deedboxd.warden.walls.files.drafts import has_writer
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.mount_table import MountTable
 
@@ -366,7 +365,7 @@ def _is_harmless_config(path: str) -> bool:
     """It must also have no other name and no writer, through which it could still be changed."""
     with suppress(OSError, Refused), open(kernel.open_real(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not has_writer(file.fileno()):
+        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not kernel.has_writer(file.fileno()):
             settings = _settings_in(file.read(MAX_CONFIG_BYTES + 1))
             return posixpath.basename(path) in git.CONFIG_NAMES and not git.risky_change((), settings, "")
     return False
