@@ -21,6 +21,7 @@ def test_log_shows_the_own_session_and_no_other(box):
     for words in (f"log --run {theirs[:8]}", "log --session two", "log -f", "log --verify", "allow --list"):
         result = agent(box, "deedbox " + words)
         assert (result.returncode, result.stdout) == (125, "") and theirs not in result.stderr, words
+    assert "home/mine" in box.run("deedbox log", "--session", "one").stdout
     assert "out of reach" in box.run("deedbox log").stderr
 
 

@@ -35,9 +35,9 @@ class LocalRun:
             return launching.prepare(daemon, start, Caller(context))
         project = launching.project_of_run(daemon, start, Caller(context))
         with daemon.brief_grants.taken(project.root, start.session) as granted:
-            caller = Caller(replace(context, vouched=granted), project, may_inquire=bool(context.agent))
+            caller = Caller(replace(context, vouched=granted), project, may_inquire=True)
             prepared = launching.prepare(daemon, start, caller)
-        if caller.may_inquire:
+        if context.agent:  # no other session has the socket
             open_inquiries(daemon, prepared, context)
         if prepared.effective.profile.files.unlisted == "ask":
             self._asking = (prepared, context)

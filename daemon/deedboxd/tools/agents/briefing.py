@@ -30,6 +30,7 @@ def briefing(project: Project, profile: Profile, is_writable: bool) -> list[str]
     lines += [f"{label}: {_listed(values)}" for label, values in more.items() if values]
     if profile.mode == "audit":
         lines.append("Audit mode: forbidden commands and connections are logged, but not stopped.")
+    lines.append("`deedbox why [PATH|HOST|COMMAND]` explains a denial, and `deedbox log` shows your runs.")
     return [*lines, "When something is denied, do not look for another way to do it: tell the user."]
 
 
