@@ -26,6 +26,7 @@ COMMANDS = {
     "uninstall": "reverse install",
     "hook": "answer an agent's hook (agents call this)",
     "mcp": "give an MCP client a sandboxed shell",
+    "mcp-server": "run an MCP server in the sandbox (agents call this)",
     "session": "list or end sessions",
     "cache": "list or clear what runs wrote to package caches",
     "daemon": "start, stop, inspect or install the daemon",
@@ -63,7 +64,7 @@ def main() -> int:
 def _subcommand(name: str, argv: list[str]) -> int:
     if sys.stdout and sys.stdout.errors == "strict":  # a locale need not have every character of a path
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return int(__import__("deedbox.cli." + name, fromlist=["main"]).main(argv))
+    return int(__import__("deedbox.cli." + name.replace("-", "_"), fromlist=["main"]).main(argv))
 
 
 def _no_subcommand(word: str) -> int:
@@ -85,7 +86,7 @@ def _no_subcommand(word: str) -> int:
 
 
 def _help() -> str:
-    commands = "".join(f"  {name:<11}{summary}\n" for name, summary in COMMANDS.items())
+    commands = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
     return (
         "usage: deedbox [--version] COMMAND [ARGUMENTS]\n\n"
         "Runs a coding agent's commands in a sandbox, and logs what its rules missed.\n\n"

@@ -6,7 +6,7 @@ import re
 
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.host.project_root import core_worktree
-from deedboxd.policy import allow_words, git, indexes, secret_values
+from deedboxd.policy import allow_words, git, indexes, jsonc, secret_values
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.editing import add_settings
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
@@ -17,7 +17,6 @@ from deedboxd.policy.merge import merge
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.widening import widenings
 from deedboxd.rules.documents import read_json
-from deedboxd.tools.agents import jsonc
 from deedboxd.tools.agents.known import AGENTS
 from deedboxd.tools.ci.github import manifests
 from deedboxd.tools.ci.job_variables import JobVariables, for_runner, parse_variables

@@ -13,6 +13,10 @@ EXIT_FAILED = 125
 RUN_VARIABLE = "DEEDBOX_RUN"
 # Where an agent's commands ask about their own session.
 INQUIRY_SOCKET = "/dev/deedbox-inquiries"
+# Where a whole agent that runs inside finds what takes the place of the installed scripts.
+AGENT_SCRIPTS = "/dev/deedbox/bin"
+# Comes before the name of a variable that is meant for a sandboxed MCP server, and not for its wrapper.
+PASSED_PREFIX = "DEEDBOX_PASS_"
 
 # Where Deedbox looks for a program to start outside. A caller's PATH may hold a folder that a run wrote.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/nix/var/nix/profiles/default/bin"

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
 
 def _parser_of(name: str) -> argparse.ArgumentParser:
     """A subcommand's parser: the one that answers its --help."""
-    module = importlib.import_module(f"deedbox.cli.{name}")
+    module = importlib.import_module("deedbox.cli." + name.replace("-", "_"))
     if not hasattr(module, "HELP"):
         with (
             patch.object(argparse.ArgumentParser, "print_help", autospec=True) as asked,

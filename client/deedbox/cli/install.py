@@ -23,6 +23,11 @@ def main(argv: list[str]) -> int:
         help="skip the agent's prompt for a sandboxed command that no ask or deny rule matches; "
         "with session, Claude Code also remembers the command for the conversation",
     )
+    parser.add_argument(
+        "--mcp",
+        action="store_true",
+        help="also put this project's MCP servers in the sandbox, each with the variables of its entry",
+    )
     add_copilot_rules(parser)
     arguments = parser.parse_args(argv)
     request = agents_pb2.InstallRequest(
@@ -30,6 +35,7 @@ def main(argv: list[str]) -> int:
         project=arguments.project,
         dry_run=arguments.dry_run,
         auto_approve=arguments.auto_approve,
+        mcp=arguments.mcp,
     )
     with connect() as channel:
         changes = agents_pb2_grpc.AgentsStub(channel).Install(request)
@@ -56,3 +62,5 @@ def show(changes: agents_pb2.SettingsChanges, arguments: argparse.Namespace, don
         print("Nothing changed: this was a dry run." if arguments.dry_run else f"{done} {subject}.")
     for note in changes.notes:
         print("-", note)
+    if changes.standing:
+        print("", *changes.standing, sep="\n")

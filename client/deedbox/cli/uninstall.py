@@ -7,7 +7,8 @@ from deedbox.connection import caller_context, connect
 
 def main(argv: list[str]) -> int:
     parser = settings_parser(
-        "uninstall", "Take Deedbox out of an agent's settings, and leave the rest alone."
+        "uninstall",
+        "Take Deedbox out of an agent's settings and this project's MCP servers, and leave the rest alone.",
     )
     arguments = parser.parse_args(argv)
     request = agents_pb2.UninstallRequest(

@@ -6,7 +6,7 @@ checks them all against the .proto files.
 
 
 class Context:
-    CWD, ENV, PROFILE, AGENT, DENY_TOOLS, ALLOW_TOOLS, ROOT = 1, 2, 3, 4, 5, 6, 7
+    CWD, ENV, PROFILE, AGENT, DENY_TOOLS, ALLOW_TOOLS, ROOT, POLICY = 1, 2, 3, 4, 5, 6, 7, 8
 
 
 class RunRequest:

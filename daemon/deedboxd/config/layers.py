@@ -6,12 +6,16 @@ import shlex
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
-from deedboxd.policy.layer import BUILT_IN, Layer, nearest, parse_layer
+from deedboxd.policy.agent_home import AgentHome
+from deedboxd.policy.layer import BUILT_IN, Layer, nearest, parse_layer, read_layer
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.step_grants import StepGrants
+from deedboxd.policy.toml import load_toml
 
 MAX_DEPTH = 16
 MAX_FILES = 64
@@ -26,7 +30,15 @@ def built_in_names() -> tuple[str, ...]:
 
 @cache
 def _built_in(name: str) -> Layer:
-    return parse_layer((_BUILT_INS / f"{name}.toml").read_bytes(), BUILT_IN + name)
+    document = load_toml((_BUILT_INS / f"{name}.toml").read_text())
+    document.pop("home", None)
+    return read_layer(document, BUILT_IN + name)
+
+
+@cache
+def agent_home(agent: str) -> AgentHome:
+    """The `[home]` table of an agent's built-in profile. No other profile can have one."""
+    return msgspec.convert(load_toml((_BUILT_INS / f"{agent}.toml").read_text())["home"], AgentHome)
 
 
 class Reader:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
+from deedboxd.config.agent_home import needed_by_agents, stored_login
 from deedboxd.config.extra_folders import digest_of, extra_folders, projects_folders, settings_files
 from deedboxd.config.grants import read_grants, store_path, without_lifted
 from deedboxd.config.layers import Reader
@@ -21,6 +22,7 @@ from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.ceiling import Ceiling
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.indexes import grant_for
+from deedboxd.policy.keys import WHOLE_AGENTS
 from deedboxd.policy.merge import describe, merge, settle
 from deedboxd.policy.profile import Entry, Profile, Setting
 from deedboxd.policy.widening import widenings
@@ -61,13 +63,19 @@ def load_profile(project: Project, context: Context, folders: Folders) -> Profil
         stamps.update((path, disk.stamp(path)) for path in (folders.trust, store_path(folders)))
         stamps.update((file.path, disk.stamp(file.path)) for file in agents_files)
         review = review_project(project, context, folders)
-        if not context.profile and needs_trust(review, project, context, folders):
+        if _keeps_projects(context) and needs_trust(review, project, context, folders):
             raise Refusal(untrusted_message(review))
         return _interned(assemble(review, project, context, stamps))
 
     profile = _cache.get(key, load)
-    # Registries are the only part of a profile that the environment has a say in.
-    return _cache.get((key, tuple(context.env.items())), load) if profile.network.registries else profile
+    # Registries and agents are the only parts of a profile that the environment has a say in.
+    varies = profile.network.registries or profile.agents
+    return _cache.get((key, tuple(context.env.items())), load) if varies else profile
+
+
+def _keeps_projects(context: Context) -> bool:
+    """Whether all of the project's profile applies. An agent's adds to it, as its commands need both."""
+    return context.profile in (None, "", *WHOLE_AGENTS)
 
 
 @lru_cache(maxsize=64)
@@ -112,12 +120,12 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     """Merges the layers without asking about trust, and adds each file that it depends on to `stamps`."""
     own, chosen = review.own.settings, Reader(context.home, root=project.root)
     _check_anchors([*own, *context.inline], project)
-    if context.profile:
+    if not _keeps_projects(context):
         # `-p strict` must not reveal what the project hides, so the project's narrowing stays.
         widened = set(review.widened)
         own = [setting for setting in settle(own).values() if setting not in widened]
-        if context.profile != "default":
-            chosen.add_named(context.profile, context.cwd)
+    if context.profile and context.profile != "default":
+        chosen.add_named(context.profile, context.cwd)
     admin = Reader(context.home)
     admin.add_file(CEILING)
     ceiling = _ceiling(admin, project, context)
@@ -126,9 +134,11 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     named = (Setting("env.pass", name, NAMED) for name in context.named)
     settings += (*context.inline, *filter(ceiling.permits, named))
     if context.agent:
-        trusted = [] if context.profile else review.trusted_folders
+        trusted = review.trusted_folders if _keeps_projects(context) else []
         settings += filter(ceiling.permits, extra_folders(trusted, merge(settings), project, context))
     settings += filter(ceiling.permits, list(needed_by(settings, context.home)))
+    for_agents = list(filter(ceiling.permits, needed_by_agents(settings, context)))
+    settings += for_agents
     consulted = review.base.stamps | review.own.stamps | chosen.stamps | admin.stamps
     stamps |= consulted
     asked = merge(settings)
@@ -136,9 +146,10 @@ def assemble(review: Review, project: Project, context: Context, stamps: Stamps)
     mirrors = list(settle(filter(None, (grant_for(r.url, r.source) for r in registries))).values())
     settings += mirrors
     profile = ceiling.apply(settings) if admin.contents else merge(settings)
-    names = tuple(Entry(str(s.value), s.source) for s in mirrors if s.key == "network.allow")
+    names = tuple(Entry(str(s.value), s.source) for s in (*mirrors, *for_agents) if s.key == "network.allow")
     logins = find_logins(registries, asked, project, context, stamps)
-    network = replace(profile.network, mirrors=names, registry_logins=logins)
+    stored = tuple(stored_login(agent.value, context) for agent in profile.agents)
+    network = replace(profile.network, mirrors=names, registry_logins=logins, stored_logins=stored)
     return replace(profile, network=network, paths=tuple(consulted))
 
 

@@ -16,6 +16,7 @@ from deedboxd.policy.signing import signing_key
 
 Scalar = str | int | float
 REGISTRY_TOOLS = ("pip", "npm", "cargo", "go", "maven")
+WHOLE_AGENTS = ("claude", "codex", "gemini", "copilot")
 MAX_TEXT = 4096
 _MAX_WILDCARDS = 8
 
@@ -202,6 +203,7 @@ def _count(value: object) -> int:
 
 KEYS = {
     "mode": Key("value", _choice("enforce", "audit"), strictest="enforce"),
+    "agents": Key("list", _choice(*WHOLE_AGENTS)),
     "files.write": Key("list", _pattern),
     "files.read_only": Key("list", _pattern, narrows=True),
     "files.hide": Key("list", _pattern, narrows=True),

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from deedboxd.policy.stored_login import StoredLogin
+
 Mode = Literal["enforce", "audit"]
 
 
@@ -92,6 +94,8 @@ class Network(Struct, frozen=True):
     credentials: tuple[Credential, ...] = ()
     # Tools whose own login is lent as such a credential.
     logins: Entries = ()
+    # The logins that those of `Profile.agents` keep in files.
+    stored_logins: tuple[StoredLogin, ...] = ()
     # Package registries that a CI step may read and not write. It allows none of them.
     read_only: Entries = ()
 
@@ -131,6 +135,8 @@ class Approvals(Struct, frozen=True):
 
 class Profile(Struct, frozen=True):
     mode: Mode = "enforce"
+    # The agents that run inside as a whole.
+    agents: Entries = ()
     files: Files = Files()
     network: Network = Network()
     env: Env = Env()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from deedbox.api import INQUIRY_SOCKET
 from deedbox.api.v1 import runs_pb2
+from deedboxd.config.agent_home import with_agents_variables
 from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.grants import GRANTED, as_grant
 from deedboxd.config.logins import with_gh_token
@@ -122,7 +123,7 @@ def _prepare_in(
     text = os.fsdecode(start.shown_text) or shlex.join(argv) or os.fsdecode(start.text)
     verdict = effective.rulebook.verdict(text, context.cwd)
     record = new_record(session.name, text, context, project, profile.mode, verdict)
-    context, no_login = _with_login(context, profile)
+    context, no_login = _with_login(with_agents_variables(context, profile), profile)
     scrubbed = _variables_of(start, context, profile)
     # A remote run's context is the daemon's own, whose variables the caller never had.
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in _sent_variables(start)}

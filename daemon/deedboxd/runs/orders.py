@@ -32,6 +32,7 @@ from deedboxd.protocol import Launch, Throwaway
 from deedboxd.runs.shells import shell_for
 from deedboxd.runs.signing import Signing
 from deedboxd.runs.tmp_folders import with_tmp
+from deedboxd.runs.whole_agent import agent_mounts, with_agent_flags
 
 
 class JobState(Protocol):
@@ -92,16 +93,19 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
     plan = with_masks(plan, masked, project)
     # No mount stands for an ignore file, since it binds only some readers.
     watch_reads = plan.watch_reads or bool(effective.files.ignore_files)
-    plan = replace(plan, mounts=_mounts(spec, plan.mounts), watch_reads=watch_reads)
+    mounts = (*_mounts(spec, plan.mounts), *agent_mounts(context, effective, folders))
+    plan = replace(plan, mounts=mounts, watch_reads=watch_reads)
     sockets = (*effective.facts.sockets, *spec.sockets, *([spec.signing.socket] if spec.signing else []))
-    shares_servers = context.agent and spec.session and profile.network.servers == "shared"
+    is_agents = profile.agents or (context.agent and spec.session)
+    shares_servers = is_agents and profile.network.servers == "shared"
+    argv = (shell_for(spec.session, context), "-c", command) if isinstance(command, str) else command
     return Launch(
         run=run,
         terms=replace(terms, offline=True) if view else terms,
         plan=plan,
         verdict=spec.verdict,
         bwrap=bwrap,
-        argv=(shell_for(spec.session, context), "-c", command) if isinstance(command, str) else command,
+        argv=with_agent_flags(argv, profile),
         own_shell=isinstance(command, str),
         cwd=context.cwd,
         env=_environment(spec, needs_git_filter=any(each.file.git == "keep" for each in masked)),

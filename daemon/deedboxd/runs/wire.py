@@ -14,6 +14,7 @@ from deedboxd.host.project_root import project_at
 from deedboxd.host.resources import STARTED_WITH, Resources
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import Deed, Grant, RunRecord
+from deedboxd.policy.keys import WHOLE_AGENTS
 from deedboxd.policy.patterns import within
 
 AGENTS = ("claude", "codex", "gemini", "copilot", "cursor", "antigravity")
@@ -29,13 +30,13 @@ def read_context(message: common_pb2.Context) -> Context:
     env = {name: value for name, _, value in pairs if name}
     home = env.get("HOME", "")
     home = os.path.realpath(home if os.path.isabs(home) else _own_home())
-    named = read_variables(message.variables)
+    named, profile = read_variables(message.variables), os.fsdecode(message.profile)
     return Context(
         cwd=cwd,
         home=home,
         env=env | named,
-        profile=os.fsdecode(message.profile) or None,
-        agent=message.agent or None,
+        profile=profile or None,
+        agent=message.agent or (profile if profile in WHOLE_AGENTS else None),
         deny_tools=tuple(message.deny_tools),
         allow_tools=tuple(message.allow_tools),
         project=_named_project(message, cwd, home) if message.root else None,

@@ -127,6 +127,7 @@ class Model:
         self.results = []
         self.prompt = ""
         self.tools = []
+        self.headers = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -154,6 +155,7 @@ class Model:
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.model.headers = self.headers
         path = self.path.partition("?")[0]
         api = next((api for suffix, api in _APIS.items() if path.endswith(suffix)), None)
         if api is None:

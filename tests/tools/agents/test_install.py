@@ -244,6 +244,21 @@ def test_the_scripts_start_a_python_whose_path_cannot_follow_a_hash_bang(box, mo
     assert box.call([launchers.claude_shell, "echo c"]).stdout == "c\n"
 
 
-def test_install_ends_by_saying_whether_commands_are_sandboxed(box):
-    assert box.host("deedbox install claude").endswith("are sandboxed from its next start.\n")
-    assert box.host("deedbox install codex").endswith("Until then they are not.\n")
+def test_install_ends_with_whether_commands_are_sandboxed(box):
+    box.host("git init -q")
+
+    def ending(*words):
+        return box.cli("install", *words).stdout.rpartition("\n\n")[2]
+
+    assert ending("claude") == "Claude Code's commands are sandboxed from its next start.\n"
+    for words, fix in ((["codex"], "/hooks"), (["gemini"], "trust"), (["copilot", "--project"], "trust")):
+        text = ending(*words)
+        assert "commands are NOT sandboxed yet" in text
+        assert fix in text
+        assert text.endswith(f"deedbox run -p {words[0]} -- {words[0]}\n")
+    box.write(box.home / ".gemini/trustedFolders.json", json.dumps({str(box.project): "TRUST_FOLDER"}))
+    box.write(box.home / ".copilot/config.json", json.dumps({"trustedFolders": [str(box.root)]}))
+    assert "commands are sandboxed in this folder" in ending("gemini")
+    assert "commands are sandboxed in this project" in ending("copilot", "--project")
+    box.write(".claude/settings.json", '{"sandbox": {"enabled": true}}')
+    assert "commands cannot run yet" in ending("claude")

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.tools.agents import jsonc
+from deedboxd.policy import jsonc
 
 TEXT = st.text('a/*"\\,:]}é\n ', max_size=5)
 VALUES = st.recursive(

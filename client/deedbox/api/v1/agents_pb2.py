@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from deedbox.api.v1 import common_pb2 as deedbox_dot_api_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64\x65\x65\x64\x62ox/api/v1/agents.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"x\n\x0bHookRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\x14\n\x0c\x61uto_approve\x18\x04 \x01(\t\x12\x0f\n\x07\x66olders\x18\x05 \x03(\x0c\"\x1e\n\x0cHookResponse\x12\x0e\n\x06output\x18\x01 \x01(\x0c\"n\n\x0eInstallRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07project\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x14\n\x0c\x61uto_approve\x18\x04 \x01(\t\"Z\n\x10UninstallRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07project\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\".\n\x0fSettingsChanges\x12\x0c\n\x04\x64iff\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xcf\x01\n\x06\x41gents\x12\x39\n\x04Hook\x12\x17.deedbox.v1.HookRequest\x1a\x18.deedbox.v1.HookResponse\x12\x42\n\x07Install\x12\x1a.deedbox.v1.InstallRequest\x1a\x1b.deedbox.v1.SettingsChanges\x12\x46\n\tUninstall\x12\x1c.deedbox.v1.UninstallRequest\x1a\x1b.deedbox.v1.SettingsChangesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64\x65\x65\x64\x62ox/api/v1/agents.proto\x12\ndeedbox.v1\x1a\x1b\x64\x65\x65\x64\x62ox/api/v1/common.proto\"x\n\x0bHookRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\x14\n\x0c\x61uto_approve\x18\x04 \x01(\t\x12\x0f\n\x07\x66olders\x18\x05 \x03(\x0c\"\x1e\n\x0cHookResponse\x12\x0e\n\x06output\x18\x01 \x01(\x0c\"{\n\x0eInstallRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07project\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x14\n\x0c\x61uto_approve\x18\x04 \x01(\t\x12\x0b\n\x03mcp\x18\x05 \x01(\x08\"Z\n\x10UninstallRequest\x12$\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x13.deedbox.v1.Context\x12\x0f\n\x07project\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"@\n\x0fSettingsChanges\x12\x0c\n\x04\x64iff\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t\x12\x10\n\x08standing\x18\x03 \x03(\t2\xcf\x01\n\x06\x41gents\x12\x39\n\x04Hook\x12\x17.deedbox.v1.HookRequest\x1a\x18.deedbox.v1.HookResponse\x12\x42\n\x07Install\x12\x1a.deedbox.v1.InstallRequest\x1a\x1b.deedbox.v1.SettingsChanges\x12\x46\n\tUninstall\x12\x1c.deedbox.v1.UninstallRequest\x1a\x1b.deedbox.v1.SettingsChangesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,11 +37,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOOKRESPONSE']._serialized_start=194
   _globals['_HOOKRESPONSE']._serialized_end=224
   _globals['_INSTALLREQUEST']._serialized_start=226
-  _globals['_INSTALLREQUEST']._serialized_end=336
-  _globals['_UNINSTALLREQUEST']._serialized_start=338
-  _globals['_UNINSTALLREQUEST']._serialized_end=428
-  _globals['_SETTINGSCHANGES']._serialized_start=430
-  _globals['_SETTINGSCHANGES']._serialized_end=476
-  _globals['_AGENTS']._serialized_start=479
-  _globals['_AGENTS']._serialized_end=686
+  _globals['_INSTALLREQUEST']._serialized_end=349
+  _globals['_UNINSTALLREQUEST']._serialized_start=351
+  _globals['_UNINSTALLREQUEST']._serialized_end=441
+  _globals['_SETTINGSCHANGES']._serialized_start=443
+  _globals['_SETTINGSCHANGES']._serialized_end=507
+  _globals['_AGENTS']._serialized_start=510
+  _globals['_AGENTS']._serialized_end=717
 # @@protoc_insertion_point(module_scope)

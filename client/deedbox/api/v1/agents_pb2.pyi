@@ -85,6 +85,7 @@ class InstallRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     AUTO_APPROVE_FIELD_NUMBER: _builtins.int
+    MCP_FIELD_NUMBER: _builtins.int
     project: _builtins.bool
     """Change the project's settings, not the user's."""
     dry_run: _builtins.bool
@@ -93,6 +94,8 @@ class InstallRequest(_message.Message):
     """"once" approves the agent's prompts for sandboxed commands that no ask or deny rule matches.
     "session" also has the agent remember each for the conversation. Empty approves nothing.
     """
+    mcp: _builtins.bool
+    """Also put the project's MCP servers in the sandbox. Uninstall takes them out."""
     @_builtins.property
     def context(self) -> _common_pb2.Context: ...
     def __init__(
@@ -102,10 +105,11 @@ class InstallRequest(_message.Message):
         project: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
         auto_approve: _builtins.str = ...,
+        mcp: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_approve", b"auto_approve", "context", b"context", "dry_run", b"dry_run", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_approve", b"auto_approve", "context", b"context", "dry_run", b"dry_run", "mcp", b"mcp", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -143,21 +147,27 @@ class SettingsChanges(_message.Message):
 
     DIFF_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
     diff: _builtins.str
     """A unified diff, safe to print. Empty if nothing had to change."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What is left for the user to do or know. Safe to print."""
 
+    @_builtins.property
+    def standing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From Install: whether commands are now sandboxed, and if not, what to do. Safe to print."""
+
     def __init__(
         self,
         *,
         diff: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        standing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "notes", b"notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "notes", b"notes", "standing", b"standing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,8 +16,10 @@ from deedboxd.tools.agents.agent import Options
 from deedboxd.tools.agents.events import AutoApprove
 from deedboxd.tools.agents.grant_requests import GrantRequests
 from deedboxd.tools.agents.hooks import Memory, answer_hook
-from deedboxd.tools.agents.install import FileEdit, install, uninstall
+from deedboxd.tools.agents.install import install, install_servers, uninstall, uninstall_servers
+from deedboxd.tools.agents.install_check import standing
 from deedboxd.tools.agents.known import named
+from deedboxd.tools.agents.settings_file import FileEdit
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
 
 
@@ -36,15 +38,24 @@ class Agents(agents_pb2_grpc.AgentsServicer):
     ) -> agents_pb2.SettingsChanges:
         caller = read_context(request.context)
         options = Options(_auto_approve(request.auto_approve), caller.deny_tools, caller.allow_tools)
-        done = install(named(caller), caller, self._daemon.folders, options, request.project, request.dry_run)
-        return _message(*done)
+        agent, folders = named(caller), self._daemon.folders
+        if request.mcp:
+            install_servers(agent, caller, dry_run=True)  # so that a refusal leaves nothing half done
+        done = [install(agent, caller, folders, options, request.project, request.dry_run)]
+        if request.mcp:
+            done.append(install_servers(agent, caller, request.dry_run))
+        message = _message(done)
+        if not request.dry_run:
+            message.standing.extend(map(printable, standing(agent, caller, folders, request.project)))
+        return message
 
     def Uninstall(
         self, request: agents_pb2.UninstallRequest, context: grpc.ServicerContext
     ) -> agents_pb2.SettingsChanges:
         caller = read_context(request.context)
-        done = uninstall(named(caller), caller, self._daemon.folders, request.project, request.dry_run)
-        return _message(*done)
+        agent, folders = named(caller), self._daemon.folders
+        servers = uninstall_servers(agent, caller, folders, request.dry_run)
+        return _message([servers, uninstall(agent, caller, folders, request.project, request.dry_run)])
 
 
 def _auto_approve(given: str) -> AutoApprove:
@@ -53,9 +64,10 @@ def _auto_approve(given: str) -> AutoApprove:
     return cast(AutoApprove, given)
 
 
-def _message(changes: list[FileEdit], notes: list[str]) -> agents_pb2.SettingsChanges:
+def _message(done: list[tuple[list[FileEdit], list[str]]]) -> agents_pb2.SettingsChanges:
     lines = (
         printable(line.expandtabs(4))
+        for changes, _ in done
         for change in changes
         for line in difflib.unified_diff(
             os.fsdecode(change.before or b"").splitlines(),
@@ -66,4 +78,6 @@ def _message(changes: list[FileEdit], notes: list[str]) -> agents_pb2.SettingsCh
             lineterm="",
         )
     )
-    return agents_pb2.SettingsChanges(diff="\n".join(lines), notes=map(printable, notes))
+    return agents_pb2.SettingsChanges(
+        diff="\n".join(lines), notes=[printable(note) for _, notes in done for note in notes]
+    )

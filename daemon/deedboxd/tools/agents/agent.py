@@ -42,8 +42,6 @@ class Agent(ABC):
     asks_by: ClassVar[Literal["answer", "rule", "nothing"]] = "answer"
     # Whether the answer to a `before` event can carry a note.
     hears_before: ClassVar[bool] = True
-    # Completes "Its commands are sandboxed ...", once it is installed.
-    sandboxed_when: ClassVar[str] = "from its next start"
     # The settings folder under home, and the variable that moves it.
     home_folder: ClassVar[str]
     home_variable: ClassVar[str] = ""

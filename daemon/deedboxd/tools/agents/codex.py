@@ -5,7 +5,7 @@ import json
 from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import Agent, Options
+from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.claude import group, read_event, write_answer
 from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member
 from deedboxd.tools.agents.launchers import Launchers
@@ -23,7 +23,6 @@ OWN_SANDBOX = (
 class Codex(Agent):
     name = "codex"
     title = "Codex CLI"
-    sandboxed_when = "only once you have approved the hooks in /hooks. Until then they are not"
     stages = {
         "SessionStart": "start",
         "PreToolUse": "before",
@@ -61,6 +60,3 @@ class Codex(Agent):
             f'prefix_rule(pattern=["exec", {program}], decision="prompt", '
             'justification="one of your rules asks about the wrapped command")\n'
         )
-
-    def advice(self, options: Options) -> list[str]:
-        return [APPROVE_HOOKS, OWN_SANDBOX]

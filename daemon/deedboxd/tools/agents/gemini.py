@@ -18,7 +18,6 @@ from deedboxd.tools.agents.launchers import Launchers
 class Gemini(Agent):
     name = "gemini"
     title = "Gemini CLI"
-    sandboxed_when = "from its next start, and only in folders that you have trusted"
     stages = {
         "SessionStart": "start",
         "BeforeTool": "before",

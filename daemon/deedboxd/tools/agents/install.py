@@ -1,4 +1,4 @@
-"""Installs and uninstalls an agent's hooks.
+"""Installs and uninstalls an agent's hooks, and the wrapper around a project's MCP servers.
 
 A receipt keeps each settings file as it was, so that uninstalling can give back the very bytes. Once the
 file has changed in other ways, only what Deedbox added is taken out.
@@ -23,18 +23,11 @@ from deedboxd.policy.context import Context
 from deedboxd.policy.patterns import within
 from deedboxd.tools.agents.agent import Agent, Options
 from deedboxd.tools.agents.launchers import PACKAGE, Launchers
-from deedboxd.tools.agents.settings_file import SettingsFile
+from deedboxd.tools.agents.mcp_servers import FILES, find_servers, unwrap_servers, wrap_servers
+from deedboxd.tools.agents.settings_file import FileEdit, SettingsFile
 
 _VERSION = 1
 _lock = threading.Lock()
-
-
-class FileEdit(Struct, frozen=True):
-    """A file's content before and after. None is no file."""
-
-    path: str
-    before: bytes | None
-    after: bytes | None
 
 
 class Receipt(Struct, frozen=True):
@@ -97,8 +90,6 @@ def install(
     notes = _advice(agent, context, options, path if for_project else None)
     if drops_bom:
         notes.insert(0, f"{agent.title} cannot read a file with a byte-order mark, so that is gone.")
-    if not dry_run:
-        notes.append(f"{agent.title}'s commands are sandboxed {agent.sandboxed_when}.")
     return _real(changes), notes
 
 
@@ -123,6 +114,35 @@ def uninstall(
                     with suppress(OSError):
                         os.rmdir(folder)
     return _real(changes), [f"Deedbox is still installed in {file}" for file in others]
+
+
+def install_servers(agent: Agent, context: Context, dry_run: bool) -> tuple[list[FileEdit], list[str]]:
+    """Puts this project's MCP servers in the sandbox."""
+    with _lock:
+        changes, notes = wrap_servers(agent.name, context)
+        if not dry_run:
+            _apply(changes)
+    return _real(changes), notes
+
+
+def uninstall_servers(
+    agent: Agent, context: Context, folders: Folders, dry_run: bool
+) -> tuple[list[FileEdit], list[str]]:
+    """Takes them out again, but for those in a file that another installed agent reads too."""
+    with _lock:
+        others = {receipt.agent for receipt in load_receipts(folders).values()} - {agent.name}
+        shared = tuple(f"/{name}" for other in others for name in FILES[other])
+        try:
+            servers = [server for server in find_servers(agent.name, context) if server.is_wrapped]
+        except Refusal as refusal:
+            return [], [f"The project's MCP servers were not looked at: {refusal}"]
+        kept = [server for server in servers if server.path.endswith(shared)]
+        changes = unwrap_servers([server for server in servers if server not in kept])
+        if not dry_run:
+            _apply(changes)
+    return changes, [
+        f"The MCP server {each.key[-1]} stays in the sandbox, for another agent." for each in kept
+    ]
 
 
 def load_receipts(folders: Folders) -> dict[str, Receipt]:
@@ -167,7 +187,6 @@ def _without_ours(agent: Agent, path: str, content: bytes | None, receipt: Recei
 def _advice(agent: Agent, context: Context, options: Options, project_file: str | None) -> list[str]:
     notes = agent.advice(options)
     if project_file:
-        notes.append(f"{agent.title} runs a project's hooks only once you have trusted the folder.")
         notes.append(f"{project_file} now names paths of this machine: keep that out of git.")
     project = find_project(context.cwd, context.home)
     if project.writable and any(within(path, project.root) for path in (PACKAGE, sys.executable)):

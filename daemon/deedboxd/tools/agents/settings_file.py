@@ -7,13 +7,23 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import Struct
+
 from deedboxd.errors import Refusal
-from deedboxd.tools.agents import jsonc
+from deedboxd.policy import jsonc
 from deedboxd.tools.agents.agent import Agent, Key, Options
 from deedboxd.tools.agents.events import Json
 from deedboxd.tools.agents.launchers import Launchers
 
 _HOOK_LINE = re.compile(r"/bin/deedbox'? hook \w+ --event \w+")
+
+
+class FileEdit(Struct, frozen=True):
+    """A file's content before and after. None is no file."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None
 
 
 def hook_line(agent: Agent, event: str, launchers: Launchers, options: Options) -> str:

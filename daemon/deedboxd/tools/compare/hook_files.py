@@ -15,11 +15,11 @@ from deedbox.api.folders import Folders
 from deedboxd.config import rule_files
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
+from deedboxd.policy import jsonc
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.regex import searcher
 from deedboxd.rules.documents import Table, read_json, read_toml, table
-from deedboxd.tools.agents import jsonc
 from deedboxd.tools.agents.known import AGENTS
 from deedboxd.tools.agents.launchers import Launchers
 

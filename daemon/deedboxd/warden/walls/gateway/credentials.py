@@ -101,7 +101,11 @@ def with_login(
 def as_token(login: Login) -> Token | None:
     """For taking a login out of responses. A short one could occur in any package, which would be damaged."""
     real = login.header.split()[-1]
-    return Token(stand_in(len(real)).encode(), real.encode()) if len(real) >= _MIN_SCRUBBED else None
+    return stand_in_for(real.encode()) if len(real) >= _MIN_SCRUBBED else None
+
+
+def stand_in_for(real: bytes) -> Token:
+    return Token(stand_in(len(real)).encode(), real)
 
 
 def _replace(text: bytes, tokens: Iterable[Token]) -> bytes:

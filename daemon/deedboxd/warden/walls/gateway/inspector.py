@@ -22,14 +22,17 @@ from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import refusal
 from deedboxd.policy.requests import read_request
+from deedboxd.policy.stored_login import Renewal
 from deedboxd.warden.network.relay import ready
-from deedboxd.warden.walls.gateway.credentials import Scrubber, as_token, swap_in, with_login
+from deedboxd.warden.walls.gateway.credentials import Scrubber, as_token, stand_in_for, swap_in, with_login
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
 from deedboxd.warden.walls.gateway.flow import Flow
 from deedboxd.warden.walls.gateway.host_check import TLS_HANDSHAKE, Forbidden, Malformed, hosts_of
 from deedboxd.warden.walls.gateway.http_peer import HttpPeer
+from deedboxd.warden.walls.gateway.stored_logins import keep_renewed, renewal_at, request_to_renew, tokens_for
 
 MAX_GRAPHQL_BYTES = 256 << 10
+MAX_RENEWAL_BYTES = 64 << 10
 _DISCARD_SECONDS = 2
 _ONLY_HTTP = "only well-formed HTTP/1.1 passes to a host that is inspected"
 # Each could make the server act on something other than the request that was judged.
@@ -38,6 +41,7 @@ _DROPPED = frozenset(
     b"x-forwarded-host x-host x-http-method x-http-method-override x-method-override x-original-url "
     b"x-rewrite-url".split()
 )
+_RENEWAL_HEADERS = (b"host", b"accept", b"content-type", b"user-agent", b"anthropic-beta", b"originator")
 Headers = list[tuple[bytes, bytes]]
 
 
@@ -49,6 +53,7 @@ class Inspector:
         names = [credential.env for credential in self._policy.credentials(flow.host, flow.port)]
         self._tokens = [token for name, token in flow.run.tokens.items() if name in names]
         self._logins = self._policy.registry_logins(flow.host, flow.port)
+        self._stored = [each for each in self._policy.network.stored_logins if each.credential in names]
         self._secrets = [*self._tokens, *filter(None, map(as_token, self._logins))]
 
     async def serve(self) -> None:
@@ -110,16 +115,21 @@ class Inspector:
         if self._client.http.they_are_waiting_for_100_continue:
             await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
         judgement, body = await self._judge(request, method, target)
+        lent = list(tokens_for(self._stored, list(request.headers)))
+        self._secrets += {stand_in_for(token.real) for token in lent}.difference(self._secrets)
         headers = self._headers_for(request)
-        swapped = [(name, swap_in(name, value, self._tokens)) for name, value in headers]
+        swapped = [(name, swap_in(name, value, (*self._tokens, *lent))) for name, value in headers]
         swapped = with_login(swapped, self._logins, method, target)
-        if swapped != headers and not self._tls and not self._upstream.is_private:
+        renewal = renewal_at(self._policy.network.stored_logins, f"{flow.host}{target}")
+        if (renewal or swapped != headers) and not self._tls and not self._upstream.is_private:
             judgement = refusal("a credential is never sent to a public host in clear text")
         # The query is left out, since it often holds a signature.
         what = f"{method} {flow.target}{target.partition('?')[0][:1024]}"
         if judgement.action == "deny":
-            flow.actor.record("http", what, judgement)
-            return await self._refuse(403, f"{what} is refused ({judgement.rule})")
+            # On 426, an agent that wanted a WebSocket turns to plain requests at once.
+            falls_back = bool(self._stored) and b"upgrade" in dict(request.headers)
+            flow.actor.record("http", what, replace(judgement, probe=falls_back))
+            return await self._refuse(426 if falls_back else 403, f"{what} is refused ({judgement.rule})")
         try:
             await self._open_server()
         except OSError as error:
@@ -129,6 +139,8 @@ class Inspector:
         flow.actor.record("http", what, judgement)
         if self._upstream.proxy_headers is not None and not self._tls:
             target, swapped = f"http://{flow.target}{target}", swapped + self._upstream.proxy_headers
+        if renewal:
+            return await self._renew(renewal, target, swapped)
         outgoing = h11.Request(method=method, target=target.encode("latin-1"), headers=swapped)
         # A server may answer, and stop reading, before the whole body is sent.
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
@@ -137,6 +149,24 @@ class Inspector:
             return await self._download()
         except (h11.RemoteProtocolError, zlib.error) as error:
             raise ConnectionAbortedError from error
+
+    async def _renew(self, renewal: Renewal, target: str, headers: Headers) -> None:
+        """Renews a stored login. Both bodies are written anew, so no token passes to the run."""
+        try:
+            body = request_to_renew(renewal, await _small_body(self._client))
+            kept = [pair for pair in headers if pair[0].lower() in _RENEWAL_HEADERS]
+            kept += [(b"Accept-Encoding", b"identity"), (b"Content-Length", b"%d" % len(body))]
+            await self._upload(h11.Request(method="POST", target=target, headers=kept), body)
+            response = await self._response()
+            body = keep_renewed(renewal, response.status_code, await _small_body(self._server))
+        except Refusal as error:
+            self._flow.actor.record("http", f"POST {renewal.url}", refusal(str(error)))
+            return await self._refuse(403, str(error))
+        head = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+        await self._client.send(h11.Response(status_code=response.status_code, headers=head))
+        await self._client.send(h11.Data(data=body))
+        await self._client.send(h11.EndOfMessage())
+        return None
 
     async def _judge(self, request: h11.Request, method: str, target: str) -> tuple[Judgement, bytes]:
         """Also returns as much of the body as had to be read."""
@@ -198,11 +228,15 @@ class Inspector:
                 self._flow.sent += await self._server.send(h11.Data(data=event.data))
         await self._server.send(h11.EndOfMessage())
 
-    async def _download(self) -> None:
-        """Passes the response to the client, with any echoed token turned back into its placeholder."""
+    async def _response(self) -> h11.Response:
         while not isinstance(response := await self._server.receive(), h11.Response):
             if not isinstance(response, h11.InformationalResponse):
                 raise ConnectionAbortedError
+        return response
+
+    async def _download(self) -> None:
+        """Passes the response to the client, with any echoed token turned back into its placeholder."""
+        response = await self._response()
         scrubber, inflater, dropped = Scrubber(self._secrets), None, {b"alt-svc"}
         encodings = [value.lower() for name, value in response.headers if name == b"content-encoding"]
         if self._secrets and encodings == [b"gzip"]:
@@ -245,6 +279,15 @@ class Inspector:
         with contextlib.suppress(h11.LocalProtocolError):  # the answer to HEAD has no body
             await self._client.send(h11.Data(data=text))
             await self._client.send(h11.EndOfMessage())
+
+
+async def _small_body(peer: HttpPeer) -> bytes:
+    body = b""
+    while isinstance(event := await peer.receive(), h11.Data):
+        body += event.data
+        if len(body) > MAX_RENEWAL_BYTES:
+            raise Refusal(f"a login's renewal may have {MAX_RENEWAL_BYTES >> 10} KiB")
+    return body
 
 
 def _note_server_name(tls: object, name: str | None, context: object) -> None:

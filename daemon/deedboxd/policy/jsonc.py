@@ -72,6 +72,35 @@ def remove(text: str, path: Path) -> str:
     return (before.rstrip(" \t\r\n") if ends_line else before.rstrip(" \t")) + after
 
 
+def put(text: str, path: Path, value: object) -> str:
+    """Changes a value that exists."""
+    item = _item_at(text, path)
+    return text[: item.value] + json.dumps(value, ensure_ascii=False) + text[item.end :]
+
+
+def rename(text: str, path: Path, name: str) -> str:
+    """Changes a key that exists."""
+    start = _item_at(text, path).start
+    return text[:start] + json.dumps(name, ensure_ascii=False) + text[_DECODER.raw_decode(text, start)[1] :]
+
+
+def splice(text: str, path: Path, count: int, values: Sequence[object]) -> str:
+    """Puts values in the place of the first `count` items of a list."""
+    opening = _item_at(text, path).value
+    items = _items(without_comments(text), opening)[0]
+    words = [json.dumps(value, ensure_ascii=False) for value in values]
+    start = items[0].start if items else opening + 1
+    if count < len(items):
+        return text[:start] + "".join(word + ", " for word in words) + text[items[count].start :]
+    return text[:start] + ", ".join(words) + text[items[-1].end if items else start :]
+
+
+def _item_at(text: str, path: Path) -> _Item:
+    bare = without_comments(text)
+    items = _items(bare, _descend(bare, path[:-1])[0])[0]
+    return next(item for item in reversed(items) if item.key == path[-1])
+
+
 def _descend(bare: str, path: Path) -> tuple[int, int]:
     """Where the deepest value on the path starts, and how many of the path's keys lead to it."""
     at = len(bare) - len(bare.lstrip())
