@@ -10,7 +10,9 @@ from deedbox.entry import COMMANDS
 def test_help_lists_every_command(box):
     listed = {line.split()[0] for line in box.cli("--help").stdout.splitlines() if line.startswith("  ")}
     names = [module.name for module in pkgutil.iter_modules(deedbox.cli.__path__)]
-    assert listed == {n for n in names if hasattr(__import__(f"deedbox.cli.{n}", fromlist=["main"]), "main")}
+    assert {name.replace("-", "_") for name in listed} == {
+        n for n in names if hasattr(__import__(f"deedbox.cli.{n}", fromlist=["main"]), "main")
+    }
 
 
 @pytest.mark.parametrize("name", COMMANDS)
