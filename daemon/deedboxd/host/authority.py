@@ -3,13 +3,12 @@
 import os
 import re
 import ssl
-import stat
 import time
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,7 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from deedboxd.host import kernel
+from deedboxd.host import disk, kernel
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.network import Host
 from deedboxd.policy.tls_trust import BUNDLE_VARIABLES, Trust
 
@@ -33,17 +33,15 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/ca-bundle.pem",
 )
 
+_trusts: StampCache[Trust] = StampCache(4)
+
 
 def current_trust(caller_env: Mapping[str, str]) -> Trust:
     """Today's authority. Real servers are checked against the system's roots and the caller's own."""
-    paths = [*_SYSTEM_BUNDLES, ssl.get_default_verify_paths().openssl_cafile]
-    versions = {}
-    for path in paths + [caller_env.get(name, "") for name in BUNDLE_VARIABLES]:
-        with suppress(OSError):
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode) and os.path.isabs(path) and os.access(path, os.R_OK):
-                versions[status.st_dev, status.st_ino] = (path, status.st_ctime_ns)
-    return _trust(tuple(versions.values()), time.time() // _RENEWAL.total_seconds())
+    named = (caller_env.get(name, "") for name in BUNDLE_VARIABLES)
+    bundles = (*_SYSTEM_BUNDLES, ssl.get_default_verify_paths().openssl_cafile, *named)
+    paths, period = tuple(filter(os.path.isabs, bundles)), time.time() // _RENEWAL.total_seconds()
+    return _trusts.get((paths, period), partial(_trust, paths, period))
 
 
 @lru_cache(maxsize=256)
@@ -82,11 +80,12 @@ def _authority(period: float) -> tuple[Key, x509.Certificate]:
     return own[1], _sign(own, own, x509.BasicConstraints(ca=True, path_length=0), signs_certificates)
 
 
-@lru_cache(maxsize=4)
-def _trust(versions: tuple[tuple[str, int], ...], period: float) -> Trust:
+def _trust(paths: tuple[str, ...], period: float, stamps: Stamps) -> Trust:
     """Only certificates are copied, since a bundle may hold a key too."""
     roots: dict[x509.Certificate, None] = {}
-    for path, _ in versions:
+    stamps.update((path, disk.stamp(path)) for path in paths)
+    readable = (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+    for path in dict.fromkeys(map(os.path.realpath, readable)):
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             for block in _CERTIFICATE.findall(file.read(_MAX_BUNDLE_BYTES)):
                 # One damaged root must not cost the others.

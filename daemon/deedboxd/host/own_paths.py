@@ -66,5 +66,5 @@ def names_in(folder: str) -> list[str]:
     """Nothing for a folder that cannot be listed, so that less is shown."""
     try:
         return sorted(os.listdir(folder))
-    except OSError:
+    except (OSError, ValueError):  # the latter for a NUL
         return []

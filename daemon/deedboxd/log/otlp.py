@@ -5,7 +5,6 @@ an outage or a restart repeats a few records at most, and `log.record.uid` tells
 receiver rejects for its content is not sent again, as OTLP requires. Its deeds stay in the log.
 """
 
-import json
 import logging
 import os
 import ssl
@@ -15,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from msgspec import Struct
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.logs import LogRecord, SeverityNumber
 from opentelemetry.sdk.logs import ReadableLogRecord
@@ -25,6 +25,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from deedbox.api import VERSION
 from deedboxd.config.daemon_settings import OtlpSettings
 from deedboxd.errors import Refusal
+from deedboxd.host.state_file import read_state, write_state
 from deedboxd.log.chain import Head
 from deedboxd.log.entries import clip, is_finding
 from deedboxd.log.store import Log
@@ -59,6 +60,13 @@ class _Session(requests.Session):
         self.fault = "" if 200 <= response.status_code < 300 else f"HTTP status {response.status_code}"
         self.is_rejected = response.status_code in _REJECTIONS
         return response
+
+
+class _Cursor(Struct):
+    """The last entry of the log that the receiver has taken."""
+
+    seq: int
+    link: str
 
 
 class Exporter:
@@ -125,22 +133,15 @@ class Exporter:
 
     def _read_cursor(self) -> Head:
         try:
-            with open(self._cursor_path, "rb") as file:
-                saved = json.load(file)
-            if saved["version"] == _CURSOR_VERSION:
-                return Head(int(saved["seq"]), bytes.fromhex(saved["link"]))
-        except FileNotFoundError:
+            saved = read_state(self._cursor_path, _Cursor, _CURSOR_VERSION, "delete it")
+            return Head(saved.seq, bytes.fromhex(saved.link)) if saved else Head()
+        except (Refusal, ValueError):
+            logging.warning("%s cannot be read, so the whole log is sent again", self._cursor_path)
             return Head()
-        except (ValueError, KeyError, TypeError):
-            pass
-        logging.warning("%s cannot be read, so the whole log is sent again", self._cursor_path)
-        return Head()
 
     def _save_cursor(self, head: Head) -> None:
         self._cursor = head
-        with open(self._cursor_path + ".new", "w") as file:
-            json.dump({"version": _CURSOR_VERSION, "seq": head.seq, "link": head.link.hex()}, file)
-        os.replace(file.name, self._cursor_path)
+        write_state(self._cursor_path, _Cursor(head.seq, head.link.hex()), _CURSOR_VERSION)
 
 
 def _utf8(text: str) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from deedboxd.config.effective import Effective
-from deedboxd.config.misnamed import misnamed_files
+from deedboxd.config.rule_files import misnamed_files
 from deedboxd.config.rulebook import RuleBook
 from deedboxd.policy.agent_rules import Finding, Place
 from deedboxd.rules.lint import without_effect

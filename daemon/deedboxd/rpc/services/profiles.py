@@ -9,8 +9,8 @@ from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, profiles_pb2, profiles_pb2_grpc
 from deedboxd.config import load
 from deedboxd.config.extra_folders import digest_of
-from deedboxd.config.misnamed import misnamed_files
 from deedboxd.config.profile_edits import ProfileEdit, change_profile
+from deedboxd.config.rule_files import misnamed_files
 from deedboxd.config.rulebook import lint_rules
 from deedboxd.config.trust import record_trust
 from deedboxd.host.project_root import find_project

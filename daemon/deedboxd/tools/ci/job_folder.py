@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from deedboxd.config.job_places import is_copied
-from deedboxd.host import disk
+from deedboxd.host import disk, own_paths
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import Mount, enclosing
@@ -109,7 +109,7 @@ class StepView:
         return next(self._places(path)) if mount.kind in ("private", "cache", "write") else ""
 
     def names_in(self, path: str) -> set[str]:
-        return {name for folder in self._places(self.resolve(path)) for name in list_folder(folder)}
+        return {name for folder in self._places(self.resolve(path)) for name in own_paths.names_in(folder)}
 
     def is_program(self, path: str) -> bool:
         with suppress(OSError):
@@ -134,10 +134,3 @@ class StepView:
             yield from [path] if mount.warm else []
         elif mount.kind in ("write", "read_only") and not within(path, "/proc"):
             yield path
-
-
-def list_folder(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (OSError, ValueError):
-        return []

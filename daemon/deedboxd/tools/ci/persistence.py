@@ -22,12 +22,13 @@ from msgspec import Struct
 from deedboxd.config.job_places import OWN_FOLDER
 from deedboxd.host import repository
 from deedboxd.host.held import Held
+from deedboxd.host.own_paths import names_in
 from deedboxd.policy import git
 from deedboxd.policy.context import STEP_FOLDER
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.patterns import within
 from deedboxd.tools.ci.file_commands import MAX_FILE_BYTES, read_plain_file
-from deedboxd.tools.ci.job_folder import StepView, list_folder
+from deedboxd.tools.ci.job_folder import StepView
 from deedboxd.tools.ci.job_variables import steers_programs
 
 MAX_FILES = 200_000
@@ -119,7 +120,7 @@ def _shadows(view: StepView, search_path: str, root: str) -> Iterator[tuple[Left
     folders = [folder for folder in dict.fromkeys(entries) if folder != STEP_FOLDER + "/bin"]
     for index, folder in enumerate(folders):
         written = view.written_folder(folder)
-        for name in list_folder(written) if written else ():
+        for name in names_in(written) if written else ():
             program = f"{folder}/{name}"
             others = (f"{later}/{name}" for later in folders[index + 1 :])
             shadowed = next(filter(view.is_program, others), "")

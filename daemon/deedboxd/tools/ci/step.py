@@ -14,6 +14,7 @@ from deedboxd.config.effective import Effective
 from deedboxd.config.read_only_registries import named_registries
 from deedboxd.config.runner_secrets import SOURCE, place
 from deedboxd.errors import Refusal
+from deedboxd.host.own_paths import names_in
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy.context import Context, StepAccess
 from deedboxd.policy.mount_plan import Mount
@@ -30,7 +31,6 @@ from deedboxd.tools.ci.file_commands import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Fi
 from deedboxd.tools.ci.findings import BegunStep, gather, has_background_job
 from deedboxd.tools.ci.job_folder import (
     StepView,
-    list_folder,
     remove_tree,
     with_settings_copied,
     without_checkout_token,
@@ -108,7 +108,7 @@ class Step:
             assert context.step
             from_job = _FromJob(job, files, caller, context.step.has_checkout_token, bool(self._covered))
             prepared = launching.prepare(self._daemon, start, Caller(context, job.project, job=from_job))
-            self._temp_before = set(list_folder(job.folder + "/temp"))
+            self._temp_before = set(names_in(job.folder + "/temp"))
             view = StepView(prepared.launch.plan.mounts, prepared.launch.caches, prepared.session.scratch)
             job.persistence.begin(view, prepared.effective.files, prepared.launch.env)
             self._begun = BegunStep(prepared, chosen, view, self._name_to_learn(), is_trial, tracked_before)
@@ -296,7 +296,7 @@ class Step:
         if not self._covered:
             return
         if self._covered.action == CHECKOUT:  # it keeps its token and its key in RUNNER_TEMP
-            made = set(list_folder(job.folder + "/temp")) - self._temp_before
+            made = set(names_in(job.folder + "/temp")) - self._temp_before
             job.checkout_files += (f"{place(self._caller.env, 'RUNNER_TEMP')}/{name}" for name in made)
         files.tell_runner("GITHUB_STATE", os.fsencode(self._text("GITHUB_STATE")))
         plain = {name: value for name, value in variables.items() if not steers_programs(name)}

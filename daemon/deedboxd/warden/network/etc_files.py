@@ -10,12 +10,16 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+from deedboxd.host import disk
+from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.endpoints import Address, is_loopback, parse_host
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.warden.network.loopback import RESOLVER
 
 # With no search domains, each name is asked for once and as it was typed.
 _RESOLV_CONF = f"nameserver {RESOLVER[0]}\nsearch .\n".encode()
+
+_texts: StampCache[str] = StampCache()
 
 
 def lookup_files(policy: NetworkPolicy) -> dict[str, bytes]:
@@ -54,13 +58,13 @@ def _aliases(text: str) -> tuple[list[tuple[Address, str]], bool]:
 
 
 def _read(path: str) -> str:
+    """A hosts file that blocks advertisers has megabytes, so it is read again only when it has changed."""
+
+    def read(stamps: Stamps) -> str:
+        stamps[path] = disk.stamp(path)
+        return os.fsdecode(Path(path).read_bytes())
+
     try:
-        status = os.stat(path)
-        return _read_version(path, status.st_ino, status.st_ctime_ns)
+        return _texts.get(path, read)
     except OSError:
         return ""
-
-
-@lru_cache(maxsize=4)
-def _read_version(path: str, inode: int, changed: int) -> str:
-    return os.fsdecode(Path(path).read_bytes())
