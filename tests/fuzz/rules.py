@@ -139,8 +139,8 @@ DIALECTS = [
 @target(shell.MAX_BYTES, *TEXTS)
 def shell_text(data):
     text = os_text(data)
-    for command in shell.parse(text).commands:
-        assert os.fsencode(command.text) in os.fsencode(text)
+    source = os.fsencode(text)
+    assert all(os.fsencode(command.text) in source for command in set(shell.parse(text).commands))
     for each in DIALECTS:
         each.verdict(text, PLACE.root)
 
