@@ -152,3 +152,5 @@ def test_inside_a_sandbox_the_client_says_so(box):
     result = box.cli("run", "--", sys.executable, "-m", "deedbox", "run", "-c", "true")
     assert result.returncode == 125
     assert "already inside a Deedbox sandbox" in result.stderr
+    result = box.cli("run", "--", sys.executable, "-m", "deedbox", "doctor")
+    assert (result.returncode, result.stdout) == (125, "") and "a terminal of your own" in result.stderr

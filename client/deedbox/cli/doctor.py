@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 
-from deedbox.api import VERSION
+from deedbox.api import RUN_VARIABLE, VERSION
 from deedbox.api.errors import DeedboxError
 from deedbox.api.folders import own_path
 from deedbox.api.text import printable
@@ -26,6 +27,8 @@ def main(argv: list[str]) -> int:
         description="Check the kernel, bubblewrap and the agents' wiring, and make a real launch.",
         epilog="The exit status is 1 when a check fails.",
     ).parse_args(argv)
+    if RUN_VARIABLE in os.environ:
+        raise DeedboxError("this is inside the sandbox. Run deedbox doctor in a terminal of your own")
     healthy = True
     for found in _examinations():
         healthy &= found.ok
