@@ -1,4 +1,4 @@
-"""Reads profile files, and those that they extend."""
+"""Reads profiles, from files or from a call, and those that they extend."""
 
 import hashlib
 import os
@@ -19,6 +19,8 @@ from deedboxd.policy.toml import load_toml
 
 MAX_DEPTH = 16
 MAX_FILES = 64
+MAX_INLINE_CHARACTERS = 1 << 20
+INLINE = "the inline policy"
 
 _BUILT_INS = Path(__file__).parent.parent / "profiles"
 
@@ -119,3 +121,24 @@ class Reader:
         self.settings += layer.settings
         self.steps += layer.steps
         self.keys |= layer.keys
+
+
+def inline_settings(text: str, home: str) -> tuple[Setting, ...]:
+    """A policy that a caller gives as JSON with a profile's keys. It is refused for all that a file is."""
+    if not text:
+        return ()
+    if len(text) > MAX_INLINE_CHARACTERS:
+        raise Refusal(f"{INLINE} has more than the limit of {MAX_INLINE_CHARACTERS:,} characters")
+    try:
+        document = msgspec.json.decode(text, type=dict[str, object])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Refusal(f"{INLINE} must be a JSON object with a profile's keys: {error}") from None
+    layer, extended = read_layer(document, INLINE), Reader(home)
+    for name in layer.extends:
+        if name not in built_in_names():
+            raise Refusal(
+                f"{INLINE} can extend only {', '.join(built_in_names())}. Give {name[:200]!r} as the profile"
+            )
+        if name != "default":
+            extended.add_named(name, "/")
+    return (*extended.settings, *layer.settings)

@@ -20,6 +20,8 @@ class OwnPaths:
         self.is_writable, self.stamps = is_writable, stamps
         # The symlinks that were followed, each with where it ends.
         self.links: dict[str, str] = {}
+        # What this search has found to exist, to be no link, and to be out of runs' reach.
+        self._plain: set[str] = set()
 
     def resolve(self, path: str, stamped: bool = True) -> str | None:
         """The real path. None if it is absent, or if it or a link on the way is within runs' reach."""
@@ -33,6 +35,9 @@ class OwnPaths:
                 current = current.rpartition("/")[0] if name == ".." else current
                 continue
             step = f"{current}/{name}"
+            if step in self._plain:
+                current = step
+                continue
             if self.is_writable(step):
                 current = step
                 break
@@ -43,6 +48,7 @@ class OwnPaths:
                 self.watch(step)
                 return None
             if not is_link:
+                self._plain.add(step)
                 current = step
                 continue
             links.append(step)

@@ -44,8 +44,11 @@ class StatCache:
             return path
         if path not in self._real:
             folder, _, name = path.rpartition("/")
-            real = f"{self.real(folder).rstrip('/')}/{name}"
-            if stat.S_ISLNK(self.mode(real)):
+            parent = self.real(folder)
+            real = f"{parent.rstrip('/')}/{name}"
+            if self._modes.get(parent) == 0 or parent in self.absent:
+                self._modes[real] = 0
+            elif stat.S_ISLNK(self.mode(real)):
                 target = os.path.realpath(real)
                 self.links[real] = target
                 real = target

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from deedbox.api.text import printable
 from deedbox.api.v1 import common_pb2, runs_pb2
-from deedboxd.config.inline import inline_settings
-from deedboxd.config.layers import built_in_names
+from deedboxd.config.layers import built_in_names, inline_settings
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import project_at
 from deedboxd.host.resources import STARTED_WITH, Resources

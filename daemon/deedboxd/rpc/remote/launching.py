@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from deedbox.api.v1 import runs_pb2
 from deedboxd.config.daemon_settings import RemoteProfile, RemoteSettings
-from deedboxd.config.inline import inline_settings
-from deedboxd.config.layers import built_in_names
+from deedboxd.config.layers import built_in_names, inline_settings
 from deedboxd.config.load import load_profile
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import find_project, project_for
