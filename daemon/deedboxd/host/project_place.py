@@ -5,6 +5,7 @@ so whatever was set up for the old path must end.
 """
 
 import os
+from contextlib import suppress
 
 from deedboxd.policy.context import Project
 
@@ -12,16 +13,15 @@ from deedboxd.policy.context import Project
 class ProjectPlace:
     def __init__(self, project: Project) -> None:
         self._root = os.fsencode(project.root)
-        self._identity = self._identify()
+        self._found: os.stat_result | None = None
+        with suppress(OSError):
+            self._found = os.lstat(self._root)
         self.complaint = f"{project.root} was moved or removed, so its profile and rules no longer cover it"
 
     def has_moved(self) -> bool:
         """Also true if that cannot be told. It costs one stat."""
-        return self._identity is None or self._identify() != self._identity
-
-    def _identify(self) -> tuple[int, int] | None:
         try:
-            found = os.lstat(self._root)
+            now, then = os.lstat(self._root), self._found
         except OSError:
-            return None
-        return found.st_dev, found.st_ino
+            return True
+        return then is None or now.st_ino != then.st_ino or now.st_dev != then.st_dev

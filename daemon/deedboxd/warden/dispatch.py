@@ -15,6 +15,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from deedboxd.errors import Refusal
 from deedboxd.host import procfs
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy.file_entries import OWN
@@ -63,8 +64,12 @@ class Dispatcher:
         }
 
     def handle(self, call: Call) -> None:
-        self.files.deliver_drafts()
-        self.files.fail_on_error(call, self._handlers[call.name], call)
+        if self.files.drafts.open:
+            self.files.deliver_drafts()
+        try:
+            self._handlers[call.name](call)
+        except (OSError, Refusal) as error:
+            self.files.fail(call, error)
 
     def _open(self, call: Call) -> None:
         """The flags are in a register, so a read cannot turn into a write after this."""

@@ -202,8 +202,6 @@ class Supervisor(threading.Thread):
             return
         call = listener.receive()
         if call and self._dispatcher:
-            if call.name == "execve":
-                self._trailing.note_exec(call.pid)
             self._trailing.is_calling = True
             self._dispatcher.handle(call)
             self._trailing.is_calling = False
@@ -244,7 +242,7 @@ class Supervisor(threading.Thread):
             launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage(), masks
         )
         ordinary = OrdinaryWork(context, shared.authors)
-        execs = Execs(context, ordinary, self._report_start)
+        execs = Execs(context, ordinary, self._trailing.note_exec, self._report_start)
         connects = Connects(context, shared.gateway, shared.namespaces)
         return Dispatcher(context, self._journal, ordinary, execs, connects)
 

@@ -34,9 +34,16 @@ _LOADER_VALUE_OPTIONS = re.compile(r"--(library-path|inhibit-rpath|audit|preload
 
 
 class Execs:
-    def __init__(self, context: CallContext, ordinary: OrdinaryWork, on_start: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: CallContext,
+        ordinary: OrdinaryWork,
+        on_exec: Callable[[int], None],
+        on_start: Callable[[], None],
+    ) -> None:
+        """`on_exec` hears of each thread that is about to start a program, and `on_start` of the first."""
         self._context, self._ordinary, self._on_start = context, ordinary, on_start
-        self._paths = Paths(context.view)
+        self._paths, self._on_exec = Paths(context.view), on_exec
         # What a shell would exit with, for as long as the command itself has not started.
         self.unstarted: int | None = 127
         self._last_denied: tuple[object, str] | None = None
@@ -53,6 +60,7 @@ class Execs:
             context.listener.proceed(call)
             return
 
+        self._on_exec(pid)
         argv = context.memory.strings(pid, arguments)
         layers = list(self._layers(pid, called, path, argv, os.readlink(f"/proc/{pid}/cwd")))
         if any(name.startswith("git") for name in layers[-1].names):

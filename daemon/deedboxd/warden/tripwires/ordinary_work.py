@@ -126,7 +126,7 @@ class OrdinaryWork:
     def note(self, change: Change) -> None:
         """Hears of each change once it is made."""
         path, destination, launch = change.path, change.destination, self._context.launch
-        is_edit = any(each and each.endswith("/.gitignore") for each in (path, destination))
+        is_edit = path.endswith("/.gitignore") or (destination or "").endswith("/.gitignore")
         if is_edit and launch.commit and change.on_host and not is_dependency(path) and not launch.throwaway:
             with suppress(Refusal):
                 note_ignore_edit(self._root, launch.commit, launch.state)

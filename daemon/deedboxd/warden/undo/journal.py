@@ -43,6 +43,7 @@ class RunJournal:
     def __init__(self, orders: JournalOrders | None, recorder: Recorder, link: Link) -> None:
         self._orders, self._recorder, self._link = orders, recorder, link
         self._masker = Masker(orders.secrets if orders else ())
+        self._saves = bool(orders and orders.header.saves)
         self._starting = threading.Lock()
         self._recording: Recording | None = None
         # By the Process object's id, since hashing a long argv at each change would be slow.
@@ -53,13 +54,10 @@ class RunJournal:
         self._settled_at = time.monotonic()
 
     def is_slow(self, change: Change) -> bool:
+        if not (self._saves and change.on_host) or change.kind == "alter":
+            return False
         victim = change.replaced if change.kind == "rename" else change.found
-        if (
-            not victim
-            or change.kind == "alter"
-            or not self._saves(change)
-            or not stat.S_ISREG(victim.st_mode)
-        ):
+        if not victim or not stat.S_ISREG(victim.st_mode):
             return False
         if getattr(self._thread, "prepared", None) == change.path:
             return False
@@ -93,7 +91,7 @@ class RunJournal:
             and not stat.S_ISREG(change.found.st_mode)
             and not stat.S_ISLNK(change.found.st_mode)
         )
-        if is_special or not self._orders.header.saves:
+        if is_special or not self._saves:
             recording.note(*announced)
             return
         while not self._thread.recording:
@@ -131,9 +129,6 @@ class RunJournal:
     def close(self) -> None:
         if self._recording:
             self._recording.close()
-
-    def _saves(self, change: Change) -> bool:
-        return bool(self._orders and self._orders.header.saves and change.on_host)
 
     def _opened(self, change: Change) -> Recording:
         """Nothing is written until the run's first change."""

@@ -11,7 +11,8 @@ import os
 import struct
 import threading
 from contextlib import suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from deedboxd.host.syscalls import NUMBER
 
@@ -26,11 +27,10 @@ SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE = struct.Struct("QqiI")
-_EMPTY = bytes(_NOTIFICATION.size)
 _NAMES = {number: name for name, number in NUMBER.items()}
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     id: int
     # The calling thread, as the host numbers it.
     pid: int
@@ -39,7 +39,10 @@ class Call(NamedTuple):
 
 
 class Listener:
-    """One thread receives. Any may answer, also after the listener is closed."""
+    """One thread receives. Any may answer, also after the listener is closed.
+
+    Each ioctl is given a bytearray, since Python first tries any other buffer as one, which takes time.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -49,13 +52,15 @@ class Listener:
 
     def receive(self) -> Call | None:
         """None if the caller was interrupted or killed first."""
+        notification = bytearray(_NOTIFICATION.size)
         try:
-            fields = _NOTIFICATION.unpack(fcntl.ioctl(self.descriptor, SECCOMP_IOCTL_NOTIF_RECV, _EMPTY))
+            fcntl.ioctl(self.descriptor, SECCOMP_IOCTL_NOTIF_RECV, notification)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EINTR):
                 return None
             raise
-        return tuple.__new__(Call, (fields[0], fields[1], _NAMES[fields[2]], fields[3:]))
+        fields = _NOTIFICATION.unpack(notification)
+        return Call(fields[0], fields[1], _NAMES[fields[2]], fields[3:])
 
     def proceed(self, call: Call) -> None:
         """The kernel reads the arguments again, so whatever was decided from them is only a tripwire."""
@@ -87,7 +92,7 @@ class Listener:
         with self._closing:
             while self.descriptor >= 0:
                 try:
-                    fcntl.ioctl(self.descriptor, request, argument)
+                    fcntl.ioctl(self.descriptor, request, bytearray(argument))
                 except FileNotFoundError:
                     break
                 except InterruptedError:

@@ -84,7 +84,8 @@ class GitFiles:
         """Rules out most paths quickly."""
         if _NEAR_GIT.search(path) or path.startswith(self._own or "\0"):
             return True
-        return any(within(path, folder) or within(folder, path) for folder in self._hook_folders)
+        folders = self._hook_folders
+        return bool(folders) and any(within(path, each) or within(each, path) for each in folders)
 
     def steers(self, path: str) -> bool:
         return git.steers_git(self._as_named(path))

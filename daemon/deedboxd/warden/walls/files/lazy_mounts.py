@@ -42,7 +42,8 @@ class LazyMounts:
     def wants(self, path: str, kind: int) -> bool:
         """Whether making a file of this type at this absent path is a step towards one of the mounts."""
         if kind == stat.S_IFDIR:
-            return any(within(waiting, path) for waiting in list(self._waiting))
+            is_on_the_way = path in self._above or path in self._waiting
+            return is_on_the_way and any(within(waiting, path) for waiting in list(self._waiting))
         return kind == stat.S_IFREG and path in self._waiting and self._waiting[path].kind == "write"
 
     def provide(self, path: str, kind: int) -> None:

@@ -64,8 +64,7 @@ class FileWall:
         self._try(call, request, Manner(exclusive=isinstance(request, _MOVING)), self._lock)
 
     def deliver_drafts(self) -> None:
-        if self.drafts.open:
-            self.fail_on_error(None, self.drafts.deliver_finished)
+        self.fail_on_error(None, self.drafts.deliver_finished)
 
     def finish(self, is_empty: Callable[[], bool]) -> list[str]:
         """Settles what is under way when the command ends. Returns lines that say what the run left held."""
@@ -97,12 +96,16 @@ class FileWall:
         try:
             work(*args)
         except (OSError, Refusal) as error:
-            if isinstance(error, Refusal) or not call:
-                process = self._context.lineage.of(call.pid if call else 0)
-                judgement = Judgement("deny", "a guard could not do its work", OWN, note=str(error))
-                self._context.recorder.record(process, "syscall", call.name if call else "close", judgement)
-            if call:
-                self._listener.finish(call, getattr(error, "errno", None) or errno.EACCES)
+            self.fail(call, error)
+
+    def fail(self, call: Call | None, error: OSError | Refusal) -> None:
+        """A cause that no errno tells the caller is logged."""
+        if isinstance(error, Refusal) or not call:
+            process = self._context.lineage.of(call.pid if call else 0)
+            judgement = Judgement("deny", "a guard could not do its work", OWN, note=str(error))
+            self._context.recorder.record(process, "syscall", call.name if call else "close", judgement)
+        if call:
+            self._listener.finish(call, getattr(error, "errno", None) or errno.EACCES)
 
     def _later(self, call: Call, work: Callable[..., object], *args: object) -> None:
         """The same on another thread, so that the run's other calls go on."""
