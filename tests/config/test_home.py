@@ -175,3 +175,17 @@ def test_tools_settings_appear_without_their_logins(box):
     shown = quietly(box, "cd; cat " + " ".join(files))
     assert SECRET not in shown
     assert shown.count("https://mirror.test/x") == len(files)
+
+
+def test_a_file_that_a_failing_program_only_tested_for_is_explained(box):
+    box.write(box.home / "keys/site.pem", "mine")
+    box.write("quiet.sh", 'test -f "$HOME/keys/site.pem"\n')
+    box.write("loud.py", "import pathlib as p\nf = p.Path.home() / 'keys' / 'site.pem'\nf.stat()\n")
+    assert box.run("sh quiet.sh; python loud.py 2>&1; true").stderr == ""
+    assert box.run("pwd; printenv HOME; echo $HOME/absent; false").stderr == ""
+    for command in ("sh quiet.sh", "python loud.py"):
+        said = box.run(command).stderr
+        assert said.count("deedbox: denied read") == 1
+    assert [deed["target"] for deed in box.log("--last", "--denied")] == [f"{box.home}/keys/site.pem"]
+    box.host(said[said.index("deedbox allow") :])
+    assert box.run("sh quiet.sh && python loud.py").returncode == 0

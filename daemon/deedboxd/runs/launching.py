@@ -51,6 +51,7 @@ class Prepared(Struct, frozen=True):
     session: Session
     tracked: Tracked
     launch: Launch
+    context: Context
     effective: Effective
     warnings: list[str]
     # The caller's variables that the run lacks, each with the reason.
@@ -160,7 +161,7 @@ def _prepare_in(
     if launch.journal:
         tracked.follow_journal(daemon.records, launch.journal, project, alone=launch.alone)
     warnings = [*_warnings(effective), *idle_rule_lines(effective, session if start.session else None)]
-    return Prepared(session, tracked, launch, effective, [*warnings, *no_login, *named], withheld)
+    return Prepared(session, tracked, launch, context, effective, [*warnings, *no_login, *named], withheld)
 
 
 def _journal(

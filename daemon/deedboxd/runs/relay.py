@@ -17,6 +17,7 @@ from deedboxd.runs.tracking import Tracked
 
 # A client that keeps to its credit never fills this. One that does not is made to wait.
 MAX_QUEUED_STDIN = 2 << 20
+_TAIL_BYTES = 4096
 CTRL_C = b"\x03"
 
 
@@ -30,6 +31,8 @@ class Relay:
         self._requests: deque[RunRequest] = deque()
         self._over = False
         self.overflowed = False
+        # The end of each output, by its number.
+        self.tails = {2: b"", 1: b""}
 
     def listen(self, requests: Iterator[RunRequest]) -> None:
         """Runs on a thread of its own, so that a signal gets through while the client is slow to read."""
@@ -101,6 +104,7 @@ class Relay:
                     self.overflowed = True
                     tracked.cancel("output")
             if data:
+                self.tails[number] = (self.tails[number] + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
                 yield RunEvent(stdout=data) if number == 1 else RunEvent(stderr=data)
 
     def _serve_requests(self) -> Iterator[RunEvent]:

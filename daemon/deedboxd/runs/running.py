@@ -15,6 +15,7 @@ from deedboxd.protocol import Exited
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.dry_run import change_lines
 from deedboxd.runs.launching import Prepared
+from deedboxd.runs.named_absences import named_absences
 from deedboxd.runs.notices import denial_lines, limit_line
 from deedboxd.runs.relay import Relay
 from deedboxd.runs.servers import server_lines
@@ -97,6 +98,10 @@ def _ended(daemon: Daemon, prepared: Prepared, exited: Exited, relay: Relay) -> 
         notices.append(limit_line(outcome, prepared.effective.profile.limits))
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
+    if outcome.status and tracked.started and not (real or error or outcome.limit):
+        absent = named_absences(prepared, relay.tails.values(), findings)
+        tracked.add(absent)
+        findings += (tracked.log.masked(tracked.record.id, deed) for deed in absent)
     telling = [deed for deed in findings if not deed.probe or deed.kind == "read"]
     telling = [deed for deed in telling if not (prepared.launch.own_shell and is_shells_start(deed))]
     project = prepared.effective.project

@@ -28,7 +28,7 @@ _MOST_NAMED = 8
 _MOST_PROJECTS = 256
 
 
-class _Script(NamedTuple):
+class Script(NamedTuple):
     name: str
     text: str
     is_shell: bool
@@ -42,7 +42,7 @@ def check_withheld(text: str, withheld: Mapping[str, str], context: Context, fil
         raise Refusal(_refusal("the command", name, withheld[name]))
     named = mentioned(text, withheld)
     callers = text
-    for script in islice(_scripts(text, context, files), _MOST_SCRIPTS):
+    for script in islice(scripts_of(text, context, files), _MOST_SCRIPTS):
         named |= mentioned(script.text, withheld)
         if script.is_shell:
             for name in sorted(expanded(script.text, withheld)):
@@ -95,7 +95,7 @@ def _fix(name: str) -> str:
     return f"To pass it: deedbox allow {shlex.quote(name)}"
 
 
-def _scripts(text: str, context: Context, files: FilePolicy) -> Iterator[_Script]:
+def scripts_of(text: str, context: Context, files: FilePolicy) -> Iterator[Script]:
     """The scripts and tasks that the command starts, and those that its tasks start in turn."""
     waiting, seen = [(text, context.cwd)], set[tuple[str, str]]()
     while waiting:
@@ -103,13 +103,13 @@ def _scripts(text: str, context: Context, files: FilePolicy) -> Iterator[_Script
         for word in scripts_run(caller)[:_MOST_SCRIPTS]:
             path = _real_path(word, folder, context.home)
             if script := _text_at(path, files):
-                yield _Script(path, script, is_shell_script(path, script))
+                yield Script(path, script, is_shell_script(path, script))
         for task in tasks_run(caller):
             path = _real_path(task.file, folder, context.home)
             if (path, task.name) not in seen and len(seen) < _MOST_TASKS:
                 seen.add((path, task.name))
                 if script := text_of(task, _text_at(path, files)):
-                    yield _Script(f"{task.name or 'the first target'} in {path}", script, True)
+                    yield Script(f"{task.name or 'the first target'} in {path}", script, True)
                     waiting.append((script, os.path.dirname(path)))
 
 

@@ -5,12 +5,12 @@ listing of a folder is not, so the paths in the commands' own words stand in for
 """
 
 import os
-import re
 from collections.abc import Iterator
 
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.path_words import paths_in
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
 
@@ -19,7 +19,6 @@ MAX_REMEMBERED = 256
 MAX_EXPLAINED = 3
 _MAX_WORDS = 2000
 
-_PATH_IN_TEXT = re.compile(r"""(?<![\w/.:-])(?:~|\$HOME"?|\$\{HOME\}"?|\.\.)?/[^\s'"`;|&<>(),:]+""")
 _RULES = {
     "private": "it exists on the host, but this folder is the session's own",
     "cache": "it exists on the host, but this cache is the project's own",
@@ -66,10 +65,7 @@ class Absences:
         launch, home = self._context.launch, self._files.home
         words = [(word, each) for each in self._context.lineage.latest() for word in each.argv[:64]]
         for word, process in words[-_MAX_WORDS:]:
-            whole = [word] if word.startswith(("/", "../")) else []
-            for text in (*whole, *_PATH_IN_TEXT.findall(word)[:_MAX_WORDS]):
-                path = os.path.join(launch.cwd, re.sub(r'^(~|\$\{?HOME\}?"?)', lambda _: home, text))
-                yield os.path.normpath(path), process
+            yield from ((path, process) for path in paths_in(word, launch.cwd, home))
 
     def _judge(self, path: str, is_probe: bool) -> Judgement | None:
         if not os.access(path, os.F_OK) or os.path.lexists(self._context.view.outside(path)):
