@@ -111,3 +111,14 @@ def test_a_login_goes_only_with_a_download_below_its_registry(method, names):
     login = logins.login_for(URL + "simple", [("//m.test", BASIC)])
     wanted = method == "GET" and names[:1] == ["repo"] and not {"..", "%2e%2e"} & set(names)
     assert (logins.login_for_request([login], method, "/" + "/".join(names)) is login) == wanted
+
+
+def test_cargo_keeps_its_credential_provider():
+    text = '[registry]\nglobal-credential-providers = ["cargo:token"]\n'
+    assert tool_settings.clean_toml(text + 'token = "abc"\n') == text
+
+
+def test_uvs_store_and_poetrys_name_their_registries():
+    store = '[[credential]]\nservice = "https://r.test/"\nusername = "a"\npassword = "b"\n'
+    poetry = 'repositories.m.url = "https://r.test/"', 'http-basic.m = { username = "a", password = "b" }'
+    assert [*logins.uv_store(store)] == [*logins.poetry(*poetry)] == [("https://r.test/", "Basic YTpi")]

@@ -49,6 +49,7 @@ def test_a_masked_file_cannot_be_lost_or_read_by_another_name(box, path):
 def test_a_folder_moves_with_its_masked_file(box):
     box.write("apps/web/.env", DOTENV)
     assert work(box, "mv apps/web apps/site; cp apps/site/.env copy; cat copy") == MASKED
+    assert "would not be masked there" in box.run("mkdir __pycache__; mv apps __pycache__").stderr
     box.run("mv apps/site apps/web; rm -rf apps/web; mv apps/web apps/site; mv apps node_modules")
     assert (box.project / "apps/site/.env").read_text() == DOTENV
 
@@ -110,3 +111,105 @@ def test_a_committed_file_does_not_get_in_gits_way(box):
     assert work(box, "touch a; git add -A; git reset -q --hard; git status -s; cat .env") == MASKED + "B=1\n"
     work(box, "git checkout -q main")
     assert box.host("git status -s; cat .env") == DOTENV
+    assert (
+        work(box, "git worktree add -q w b; cat .env w/.env; git worktree remove w") == MASKED * 2 + "B=1\n"
+    )
+
+
+def test_git_and_cp_print_no_committed_secret_and_the_run_says_what_is_left(box):
+    box.write(".env", DOTENV, 0o600)
+    box.write("old/.env.local", DOTENV)
+    box.write(".npmrc", "fund=false\n")
+    box.host("git init -q; git add -A; git commit -qm a; git rm -qr old; git commit -qm b")
+    commands = [
+        "git log -p",
+        "git show HEAD~",
+        "git diff HEAD~ HEAD",
+        "git blame .env",
+        "git grep TOKEN HEAD",
+    ]
+    for command in (*commands, "git show --textconv HEAD:.env", "cp .env /tmp/a; cat /tmp/a"):
+        result = box.run(command)
+        assert SECRET in box.host(command.replace("/tmp/a", "../a"))
+        assert (result.returncode, SECRET in result.stdout) == (0, False), command
+        assert "can still dig what is committed out of git" in result.stderr, command
+    assert work(box, "git log -p") == box.host("git log -p").replace(SECRET, "masked-by-deedbo")
+    result = box.run("git show HEAD:.env; git -C . cat-file -p HEAD~:old/.env.local; git show HEAD:.npmrc")
+    assert (result.stdout, result.stderr.count("git would print its secrets")) == ("fund=false\n", 2)
+    box.host("deedbox allow ./.env")
+    assert work(box, "git show HEAD:.env") == DOTENV
+    assert SECRET in work(box, "git log -p .env")
+
+
+def test_git_merges_and_stashes_a_committed_file_with_its_real_values(box):
+    for name in (".env", ".envrc"):
+        box.write(name, DOTENV + "\n\n\n")
+    box.host(
+        "git init -q; git add -A; git commit -qm a; git checkout -qb b; sed -i '$a B=1' .env*;"
+        "git commit -qam b; git checkout -q main; sed -i '1i A=1' .env; git commit -qam c"
+    )
+    work(box, "git merge -q --no-commit b")
+    work(box, "git commit -qm d; git revert -n b; git stash -q; git stash pop -q; git reset -q --hard")
+    assert box.host("git status -s; git show HEAD:.env") == f"A=1\n{DOTENV}\n\n\nB=1\n"
+    assert SECRET not in work(box, "cat .env .envrc")
+
+
+def test_every_file_of_a_large_project_has_a_mount_and_nested_repositories_pass_over_theirs(box):
+    paths = [f"packages/{number}/a/b/c/.env" for number in range(50)] + ["target/.env", "nested/.env"]
+    for path in paths:
+        box.write(path, DOTENV)
+    box.host("git init -q; git init -q nested; touch nested/a")
+    script = "import os, sys; print(sum(os.stat(p).st_dev != os.stat('.').st_dev for p in sys.argv[1:]))"
+    assert work(box, f'python -c "{script}" {" ".join(paths)}') == "52\n"
+    assert work(box, "cd nested; git add -A; git ls-files") == "a\n"
+    box.host("mkdir many; cd many; for n in $(seq 1000); do cp ../target/.env $n.env; done")
+    result = box.run("touch ran")
+    assert (result.returncode, "past the limit of 1,000" in result.stderr) == (125, True)
+
+
+def test_a_copy_under_a_masked_name_gets_the_real_values_and_can_be_removed(box):
+    other = DOTENV.replace(SECRET, SECRET[::-1])
+    box.write(".env", DOTENV, 0o600)
+    box.write("a/.env", other)
+    box.host("git init -q; echo '.env*' > .gitignore; git add -A; git commit -qm a")
+    copying = "cp .env .env.bak; cp -r a b; git worktree add -q w"
+    assert box.run(copying).stderr == ""
+    assert box.run("cp .env w; echo A=1 >> w/.env").stderr == ""
+    assert (
+        box.host("cat .env.bak b/.env w/.env; stat -c %a .env.bak") == DOTENV + other + DOTENV + "A=1\n600\n"
+    )
+    assert work(box, "cat .env.bak b/.env; cp a/.env .env.bak") == MASKED * 2
+    assert box.host("cat .env.bak") == other
+    box.host("echo MINE=1 >> b/.env")
+    work(box, "rm .env.bak; git worktree remove w")
+    assert "the file is masked" in box.run("rm b/.env").stderr
+    assert box.host("ls -A") == ".env\n.git\n.gitignore\na\nb\n"
+    box.host("deedbox undo")
+    assert box.host("cat .env.bak") == other
+
+
+def test_the_run_says_which_copies_hold_stand_ins(box):
+    box.write(".env", DOTENV)
+    for command, where in [
+        ("cp .env saved", "saved"),
+        ("tar czf saved.tgz .env", "the copy that tar made"),
+        ('python -c \'import shutil; shutil.copy(".env", "other")\'', "other"),
+    ]:
+        line = box.run(command).stderr.splitlines()[0]
+        assert f"stand-ins, and not the real secrets of .env, are in {where}." in line
+    # A job that is under way would have no mount on the copy.
+    work(box, "sleep 1000 &", "--session=s")
+    assert "are in .env.bak." in box.run("cp .env .env.bak").stderr
+    assert box.host("cat .env.bak") == MASKED
+    box.host(line[line.index("deedbox allow") :])
+    assert work(box, "cp .env saved; cat saved") == DOTENV
+
+
+def test_an_agents_rules_do_not_stop_git_from_printing_history(box):
+    box.write(".env", DOTENV)
+    box.write(".env.example", "A=1\n")
+    box.host("git init -q; git add -A; git commit -qm a; echo B=1 >> .env.example")
+    box.claude_rules(deny=["Read(./.env)", "Read(./.env.*)", "Bash(cat *)"])
+    printed = work(box, "git diff; git log -p")
+    assert ("+B=1" in printed, "+PORT=3000" in printed, SECRET in printed) == (True, True, False)
+    assert SECRET not in box.run("git diff --no-index /dev/null .env").stdout

@@ -23,9 +23,9 @@ from deedboxd.policy.files import GIT_GUARD, WRITABLE
 from deedboxd.policy.mount_plan import Mount, enclosing
 from deedboxd.policy.patterns import PathPattern, within
 from deedboxd.policy.risks import SECRET
+from deedboxd.policy.secret_files import GLOBS
 
 OWN_FOLDER = "the job's own folder"
-_DOTENV_FILES = ("**/.env*", "**/*.env", "**/*.env.local", "**/.dev.vars*", "**/.flaskenv")
 _MEMORY = "an action may not read a process's memory"
 _NEEDED = "the job needs it"
 _FENCE = "the runner's folders are read-only"
@@ -59,9 +59,9 @@ def step_entries(
         own.pop(context.home, None)
     kept = [entry for entry in entries if not _is_lifted(entry, own, project, step)]
     kept += (literal("show", path, _NEEDED, SOURCE) for path in step.readable)
-    # The workflow chose what is in the workspace, so its .env files are not masked. A profile can hide them.
-    dotenv_files = (PathPattern(project.root, glob) for glob in _DOTENV_FILES)
-    kept += (FileEntry("show", pattern, FOUND_RANK, _NEEDED, "the workflow") for pattern in dotenv_files)
+    # The workflow chose what is in the workspace, so no file in it is masked. A profile can hide one.
+    unmasked = (PathPattern(project.root, "**/" + glob) for glob in GLOBS)
+    kept += (FileEntry("show", pattern, FOUND_RANK, _NEEDED, "the workflow") for pattern in unmasked)
     if step.action_folder:
         # The runner is out of sight anyway. This has a look for its memory reported.
         kept.append(FileEntry("hide", PathPattern("/proc", "*/mem"), len("/proc"), _MEMORY, SOURCE))

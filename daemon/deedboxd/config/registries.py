@@ -16,6 +16,7 @@ from deedboxd.host import disk
 from deedboxd.host.tool_defaults import default_urls
 from deedboxd.policy import indexes, logins
 from deedboxd.policy.context import Context, Project
+from deedboxd.policy.endpoints import parse_endpoint
 from deedboxd.policy.indexes import Index
 from deedboxd.policy.layer import BUILT_IN
 from deedboxd.policy.patterns import from_profile
@@ -61,12 +62,9 @@ def find_logins(
     found = []
     for registry in registries:
         variables = {}
-        known = [*logins.in_url(registry.url)]
+        known = [*logins.in_url(registry.url)] if re.match(r"https?://[^/@]*:[^/]*@", registry.url) else []
         if registry.tool == "npm":
-            for path in (_npmrc(user), user.config + "/pnpm/rc", user.config + "/pnpm/auth.ini"):
-                known += logins.npmrc(user.text(path))
-            known += logins.yarnrc(user.text(user.home + "/.yarnrc.yml"))
-            known += logins.bunfig(user.text(user.home + "/.bunfig.toml"))
+            known += _npm_logins(user)
         elif registry.tool == "maven":
             known += logins.maven(user.text(user.home + "/.m2/settings.xml"))
         elif registry.tool == "cargo":
@@ -76,11 +74,44 @@ def find_logins(
                 known.append((url, token))
                 variables[token] = f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_TOKEN"
         else:
+            known += _python_logins(user) if registry.tool == "pip" else ()
             known += logins.netrc(user.text(user.folder("NETRC", ".netrc")))
-        login = logins.login_for(registry.url, known)
+        # A name with no password may be a token, but more often stands for a login that is kept elsewhere.
+        login = logins.login_for(registry.url, [*known, *logins.in_url(registry.url)])
         if login:
             found.append(replace(login, variable=variables.get(login.header, "")))
-    return tuple(dict.fromkeys(found))
+    tools = {entry.value for entry in profile.network.registries}
+    placed = [
+        *(_npm_logins(user) if "npm" in tools else ()),
+        *(_python_logins(user) if "pip" in tools else ()),
+    ]
+    return tuple(dict.fromkeys((*found, *_for_allowed_hosts(placed, profile))))
+
+
+def _for_allowed_hosts(placed: list[tuple[str, str]], profile: Profile) -> Iterator[Login]:
+    """Often the project alone names a registry, and the user's settings have only the login for its URL."""
+    allowed = [parse_endpoint(entry.value) for entry in profile.network.allow]
+    for url, header in placed:
+        login = logins.login_for("https:" + url if url.startswith("//") else url, [(url, header)])
+        if login and any(endpoint.opens(login.host, login.port) for endpoint in allowed):
+            yield login
+
+
+def _npm_logins(user: "_UserSettings") -> logins.Found:
+    for path in (_npmrc(user), user.config + "/pnpm/rc", user.config + "/pnpm/auth.ini"):
+        yield from logins.npmrc(user.text(path))
+    yield from logins.yarnrc(user.text(user.home + "/.yarnrc.yml"))
+    yield from logins.bunfig(user.text(user.home + "/.bunfig.toml"))
+
+
+def _python_logins(user: "_UserSettings") -> logins.Found:
+    store = (
+        user.env.get("UV_CREDENTIALS_DIR") or user.folder("XDG_DATA_HOME", ".local/share") + "/uv/credentials"
+    )
+    yield from logins.uv_store(user.text(store + "/credentials.toml"))
+    yield from logins.poetry(
+        *(user.text(f"{user.config}/pypoetry/{name}.toml") for name in ("config", "auth"))
+    )
 
 
 _Named = Iterator[tuple[Index, str]]

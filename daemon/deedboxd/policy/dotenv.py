@@ -19,7 +19,7 @@ MAX_BYTES = 1 << 20
 _NAME = re.compile(r"\.env(\..+|[-_].+)?|.+\.env(\.local)?|\.dev\.vars(\..+)?|\.flaskenv", re.DOTALL)
 _EXAMPLE = re.compile(r"(^|[._-])(examples?|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-])", re.I)
 _SOURCE_CODE = re.compile(r"\.([cm]?[jt]sx?|py|rb|go|rs|php|md|gpg|age|enc|swp)$")
-_DEPENDENCIES = re.compile(r"/(node_modules|site-packages)/")
+DEPENDENCIES = re.compile(r"/(node_modules|site-packages)/")
 
 _ASSIGNMENT = re.compile(
     r"(?:^|(?<=\r))(?:\xef\xbb\xbf)?(?P<comment>[ \t]*+#)?[ \t#]*+(?:(?:export|set|declare -x)[ \t]++)?"
@@ -29,8 +29,10 @@ _ASSIGNMENT = re.compile(
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S)
 _LINE = re.compile(r"[^\r\n]*")
 _INLINE_COMMENT = re.compile(r"(^|[ \t])#")
-_REFERENCE = re.compile(r"\$\{\w+\}|\$[A-Z_]+")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(.*?)(?:-----END|\Z)", re.S)
+_REFERENCE = re.compile(r"\$\{\w+(:?[-?])?\}|\$[A-Z_]+")
+# A shell's way to fetch a secret from elsewhere.
+_COMMAND = re.compile(r"\$\([\w./-]+ .*\)")
+PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(.*?)(?:-----END|\Z)", re.S)
 # Tools check these beginnings, which are no secret.
 _TOKEN_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})|")
 _LABEL = "masked-by-deedbox-"
@@ -56,7 +58,7 @@ def is_dotenv(path: str) -> bool:
     name = posixpath.basename(path)
     if not _NAME.fullmatch(name):
         return False
-    return not (_EXAMPLE.search(name) or _SOURCE_CODE.search(name) or _DEPENDENCIES.search(path))
+    return not (_EXAMPLE.search(name) or _SOURCE_CODE.search(name) or DEPENDENCIES.search(path))
 
 
 def stand_in(length: int) -> str:
@@ -66,8 +68,23 @@ def stand_in(length: int) -> str:
 
 def has_stand_in(content: bytes) -> bool:
     """Whether it is a copy of a masked file, or was made from one."""
+    if b"masked-" not in content:
+        return False
     whole = (value for value in values(content).values() if len(value) > len("masked"))
     return _LABEL.encode() in content or any(value == stand_in(len(value)) for value in whole)
+
+
+def unmasked(copy: bytes, shown: bytes, real: bytes) -> bytes | None:
+    """An edited copy of a masked file, with the real line for each masked one. None if that is in doubt."""
+    if copy == shown:
+        return real
+    originals: dict[bytes, set[bytes]] = {}
+    for masked_line, real_line in zip(shown.split(b"\n"), real.split(b"\n"), strict=False):
+        originals.setdefault(masked_line, set()).add(real_line)
+    choices = [originals.get(line, {line}) for line in copy.split(b"\n")]
+    result = b"\n".join(map(min, choices))
+    is_whole = result != copy and not has_stand_in(result) and all(len(each) == 1 for each in choices)
+    return result if is_whole and shown.count(b"\n") == real.count(b"\n") else None
 
 
 def credential_stand_in(name: str, real: str) -> str:
@@ -88,7 +105,7 @@ def mask(
     names: dict[str, None] = {}
     assigned = list(_values(text))
 
-    for key in _PRIVATE_KEY.finditer(text):
+    for key in PRIVATE_KEY.finditer(text):
         result[key.start(1) : key.end(1)] = re.sub(r"[A-Za-z0-9+/](?<!\\n)", "x", key[1])
     ends = {value.start: value.end for value in assigned}
     for start, end in _stretches_between(text, ends):
@@ -102,7 +119,7 @@ def mask(
         elif every_value:
             result[start:end] = stand_in(len(value))
         elif not _REFERENCE.fullmatch(value):
-            _mask_parts(result, text, name, start, end)
+            _mask_parts(result, text, "" if _COMMAND.fullmatch(value) else name, start, end)
         if not commented and "".join(result[start:end]) != value and _is_variable(name, value):
             names[name] = None
     masked = "".join(result)

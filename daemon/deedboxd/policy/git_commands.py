@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from deedboxd.policy.arguments import read_arguments
+from deedboxd.policy.git_masking import CONVERTING
 
 _PUSHERS = ("send-pack", "http-push")
 # A setting, the subcommands in which it does an option's job, and that option.
@@ -67,6 +68,8 @@ def settings_in(environment: Sequence[str]) -> tuple[str, ...]:
 def is_own_step(git_argv: Sequence[str], started: Sequence[str]) -> bool:
     """Whether git, run with the first arguments, starts the second of its own accord."""
     outer = subcommand_of(git_argv)
+    if outer in CONVERTING and len(started) == 2 and posixpath.basename(started[0]) == "cat":
+        return True
     if not _WITH_OWN_STEPS.fullmatch(outer) or len(started) < 2:
         return False
     if not _RUNS_ARGUMENTS.get(outer, set()).isdisjoint(git_argv):

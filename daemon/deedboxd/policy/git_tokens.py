@@ -11,18 +11,19 @@ _SECRET_KEY = re.compile(
     rb"(\s*+(?:\[[^\]]*\])?\s*)(extraheader|\w*(password|token)|smtppass)\s*=|(\s*)helper\s*=.*password=(?!\\?\"?\$)",
     re.I,
 )
-_LOGIN = re.compile(rb"(?<=://)[^/\s:@\"]*:[^/\s\"]*@|(?<=://)[\w-]{20,}@")
+_LOGIN = re.compile(rb"(?<=://)[^/\s:@\"]*:[^/\s\"]*@|(?<=://)(?<!ssh://)[\w-]{20,}@")
 
 
 def without_tokens(config: bytes) -> bytes:
     return b"\n".join(clean for clean, _ in _pairs(config))
 
 
-def with_tokens(edited: bytes, original: bytes) -> bytes:
-    """`edited` is a later state of `without_tokens(original)`."""
+def with_tokens(edited: bytes, original: bytes, seen: bytes = b"") -> bytes:
+    """`edited` is a later state of `without_tokens(original)`. A token that was `seen` is not put back."""
+    shown = {real for _, real in _pairs(seen)}
     waiting = defaultdict[bytes, deque[bytes]](deque)
     for clean, real in _pairs(original):
-        if clean != real:
+        if clean != real and real not in shown:
             waiting[clean].append(real)
     lines: list[bytes] = []
     for line in edited.split(b"\n"):

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from deedboxd.policy.endpoints import host_port, is_loopback, parse_host
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.toml import load_toml
+from deedboxd.policy.toml import table_in, toml_or_nothing
 
 _URL = re.compile(r"https?://[^\s\"'<>,|;]+")
 # configparser takes quadratic time over lines that it cannot read.
@@ -45,14 +45,14 @@ def requirements(text: str) -> Iterator[Index]:
 
 
 def uv_toml(text: str) -> Iterator[Index]:
-    return _uv(_toml(text))
+    return _uv(toml_or_nothing(text))
 
 
 def pyproject(text: str) -> Iterator[Index]:
-    tools = _table(_toml(text), "tool")
-    yield from _uv(_table(tools, "uv"))
+    tools = table_in(toml_or_nothing(text), "tool")
+    yield from _uv(table_in(tools, "uv"))
     for tool in ("poetry", "pdm"):
-        yield from urls_in(str(_table(tools, tool).get("source", "")))
+        yield from urls_in(str(table_in(tools, tool).get("source", "")))
 
 
 def npmrc(text: str) -> Iterator[Index]:
@@ -66,8 +66,8 @@ def yarnrc(text: str) -> Iterator[Index]:
 
 
 def bunfig(text: str) -> Iterator[Index]:
-    install = _table(_toml(text), "install")
-    for registry in (install.get("registry"), *_table(install, "scopes").values()):
+    install = table_in(toml_or_nothing(text), "install")
+    for registry in (install.get("registry"), *table_in(install, "scopes").values()):
         yield from urls_in(str(registry.get("url") if isinstance(registry, dict) else registry))
 
 
@@ -78,12 +78,12 @@ def token_variable(line: str) -> str:
 
 
 def cargo_config(text: str) -> Iterator[Index]:
-    document = _toml(text)
-    sources, registries = _table(document, "source"), _table(document, "registries")
-    replacement = _table(sources, "crates-io").get("replace-with")
+    document = toml_or_nothing(text)
+    sources, registries = table_in(document, "source"), table_in(document, "registries")
+    replacement = table_in(sources, "crates-io").get("replace-with")
     for table, key in ((sources, "registry"), (registries, "index")):
         for name in table:
-            yield from urls_in(str(_table(table, name).get(key, "")), name == replacement)
+            yield from urls_in(str(table_in(table, name).get(key, "")), name == replacement)
 
 
 def cargo_index(text: str) -> Iterator[Index]:
@@ -137,22 +137,10 @@ def grant_for(url: str, source: str) -> Setting | None:
 
 
 def _uv(settings: dict[str, Any]) -> Iterator[Index]:
-    for table in (settings, _table(settings, "pip")):
+    for table in (settings, table_in(settings, "pip")):
         for key in ("index-url", "extra-index-url", "find-links"):
             yield from urls_in(str(table.get(key, "")), key == "index-url")
     indexes = settings.get("index")
     for index in indexes if isinstance(indexes, list) else ():
         if isinstance(index, dict):
             yield from urls_in(str(index.get("url", "")), index.get("default") is True)
-
-
-def _toml(text: str) -> dict[str, Any]:
-    try:
-        return load_toml(text)
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _table(document: dict[str, Any], name: str) -> dict[str, Any]:
-    value = document.get(name)
-    return value if isinstance(value, dict) else {}

@@ -7,14 +7,15 @@ neither publish nor manage the account.
 import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.endpoints import parse_host
 from deedboxd.policy.profile import Login
 from deedboxd.policy.requests import read_request
-from deedboxd.policy.toml import load_toml
+from deedboxd.policy.toml import table_in, toml_or_nothing
 from deedboxd.policy.tool_settings import parse_xml
 
 # A URL that may lack its scheme, and the value of the Authorization header for it.
@@ -22,6 +23,7 @@ Found = Iterator[tuple[str, str]]
 
 # Registries keep their files beside the index, and not always below it.
 _PACKAGE_FILE = re.compile(r"\.(whl|whl\.metadata|tgz|crate)$|/crates/[^/]+/[^/]+/download$")
+_URL = re.compile(r"""https?://[^\s"'<>,]++""")
 _INDEX_FOLDERS = ("simple", "+simple", "index")
 # The routes with which npm, cargo and the usual repository managers show or change an account.
 _ACCOUNT = re.compile(
@@ -53,9 +55,9 @@ def npmrc(text: str) -> Found:
             yield place, basic(keys["username"], _from_base64(keys["_password"]))
 
 
-def yarnrc(text: str) -> Found:
+def yarnrc(text: str, default: str = "") -> Found:
     """A login belongs to the npmRegistryServer beside it, or else to the URL that heads its section."""
-    sections: list[dict[str, str]] = [{}]
+    sections = [{"npmRegistryServer": default}]
     open_sections = [(-1, sections[0])]
     for indent, key, value in re.findall(r"^( *+)[\"']?([^\s\"'#]+?)[\"']?:(?: (.*))?\r?$", text, re.M):
         while open_sections[-1][0] >= len(indent):
@@ -74,8 +76,8 @@ def yarnrc(text: str) -> Found:
 
 
 def bunfig(text: str) -> Found:
-    install = _table(_toml(text), "install")
-    for registry in (install.get("registry"), *_table(install, "scopes").values()):
+    install = table_in(toml_or_nothing(text), "install")
+    for registry in (install.get("registry"), *table_in(install, "scopes").values()):
         if isinstance(registry, dict) and registry.get("token"):
             yield str(registry.get("url")), f"Bearer {registry['token']}"
         elif isinstance(registry, dict) and registry.get("password"):
@@ -84,9 +86,9 @@ def bunfig(text: str) -> Found:
 
 def cargo(config: str, credentials: str) -> Iterator[tuple[str, str, str]]:
     """Each comes with the registry's name."""
-    registries, secrets = (_table(_toml(text), "registries") for text in (config, credentials))
+    registries, secrets = (table_in(toml_or_nothing(text), "registries") for text in (config, credentials))
     for name in registries:
-        registry = _table(registries, name) | _table(secrets, name)
+        registry = table_in(registries, name) | table_in(secrets, name)
         if registry.get("token"):
             yield str(registry.get("index")).removeprefix("sparse+"), str(registry["token"]), name
 
@@ -104,6 +106,28 @@ def maven(text: str) -> Found:
             yield place.findtext("url", "").strip(), basic(server.findtext("username", "").strip(), password)
 
 
+def uv_store(text: str) -> Found:
+    """What `uv auth login` saves."""
+    credentials = toml_or_nothing(text).get("credential")
+    for each in credentials if isinstance(credentials, list) else ():
+        if isinstance(each, dict) and each.get("token"):
+            yield str(each.get("service")), f"Bearer {each['token']}"
+        elif isinstance(each, dict) and each.get("password"):
+            yield str(each.get("service")), basic(str(each.get("username", "")), str(each["password"]))
+
+
+def poetry(config: str, auth: str) -> Found:
+    """Only the user's settings can say where a name leads, since a run can write the project's."""
+    places, known = table_in(toml_or_nothing(config), "repositories"), toml_or_nothing(auth)
+    for name in places:
+        login = table_in(table_in(known, "http-basic"), name)
+        if login.get("password"):
+            yield (
+                str(table_in(places, name).get("url")),
+                basic(str(login.get("username")), str(login["password"])),
+            )
+
+
 def netrc(text: str) -> Found:
     machines: list[dict[str, str]] = [{}]
     words = iter(re.findall(r'"[^"\n]*"|\S+', re.sub(r"(?m)^[ \t]*+#.*", "", text)))
@@ -115,6 +139,37 @@ def netrc(text: str) -> Found:
     for machine in machines:
         if "machine" in machine and "password" in machine:
             yield "//" + machine["machine"], basic(machine.get("login", ""), machine["password"])
+
+
+def in_masked_file(real: str, shown: str, hosts: Sequence[str], yarn_default: str) -> Iterator[Login]:
+    """The logins in a project's own settings. `hosts` are those that runs may reach, each with its port.
+
+    A run could have written any other file, so this one alone says where a login goes, and no variable in it
+    is filled in.
+    """
+
+    def found(text: str) -> list[tuple[str, str]]:
+        in_urls = (pair for url in _URL.findall(text) for pair in in_url(url))
+        return [*in_urls, *npmrc(text), *yarnrc(text, yarn_default), *bunfig(text), *netrc(text)]
+
+    for (url, header), (_, placeholder) in zip(found(real), found(shown), strict=False):
+        registries = [url]
+        if url.startswith("//"):
+            registries = ["https:" + url, "http:" + url, *(f"https://{host}" for host in hosts)]
+        for registry in registries if header != placeholder else ():
+            if login := login_for(registry, [(url, header)]):
+                yield replace(login, placeholder=placeholder)
+
+
+def in_git_config(settings: Iterable[tuple[str, str]]) -> Iterator[Login]:
+    """The logins in the URLs of a repository's remotes, and in the headers that it sets for a URL."""
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        found = [*in_url(subsection if section == "url" else value)]
+        if (section, name) == ("http", "extraheader") and value.lower().startswith("authorization:"):
+            found = [(subsection, value.partition(":")[2])]
+        yield from filter(None, (login_for(url, found) for url, _ in found))
 
 
 def login_for(registry: str, found: Iterable[tuple[str, str]]) -> Login | None:
@@ -140,14 +195,15 @@ def login_for(registry: str, found: Iterable[tuple[str, str]]) -> Login | None:
 
 def login_for_request(logins: Sequence[Login], method: str, target: str) -> Login | None:
     """The first of a host's logins that the request is a download for."""
-    if not logins or method not in ("GET", "HEAD"):
+    is_fetch = method == "POST" and target.endswith("/git-upload-pack") and "?" not in target
+    if not logins or not (method in ("GET", "HEAD") or is_fetch):
         return None
     try:
         request = read_request(method, target)
     except Refusal:
         return None
     path = "/" + "/".join(request.loose)
-    if _ACCOUNT.search(path.lower()):
+    if _ACCOUNT.search(path.lower()) or "git-receive-pack" in target:
         return None
     for login in logins:
         if request.literal[: len(login.folder)] == request.loose[: len(login.folder)] == login.folder:
@@ -170,15 +226,3 @@ def _from_base64(text: str) -> str:
         return base64.b64decode(text).decode()
     except ValueError:
         return text
-
-
-def _toml(text: str) -> dict[str, Any]:
-    try:
-        return load_toml(text)
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _table(document: dict[str, Any], name: str) -> dict[str, Any]:
-    value = document.get(name)
-    return value if isinstance(value, dict) else {}

@@ -37,13 +37,15 @@ class Mount(Struct, frozen=True):
 
 
 class MaskedFile(Struct, frozen=True):
-    """A .env file that was found to hold secrets before the run."""
+    """A file that was found to hold secrets before the run."""
 
     path: str
     names: tuple[str, ...]
     mounted: bool
     # How git is kept from it: by ignoring it, or by keeping what the index has.
     git: Literal["", "ignore", "keep"] = ""
+    # The top of the checkout that it lies in, if any.
+    checkout: str = ""
 
 
 class Plan(Struct, frozen=True):
@@ -55,6 +57,8 @@ class Plan(Struct, frozen=True):
     hook_folders: tuple[str, ...] = ()
     watch_reads: bool = True
     masked: tuple[MaskedFile, ...] = ()
+    # Git's configuration files that the run sees without the logins in them.
+    without_logins: tuple[str, ...] = ()
 
 
 def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:

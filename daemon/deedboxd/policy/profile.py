@@ -62,6 +62,8 @@ class Login(Struct, frozen=True):
     header: str
     # A variable in which the tool must find some token, or it would not ask at all.
     variable: str = ""
+    # For a login from a masked file: the header that a tool makes of the stand-in. Only that is replaced.
+    placeholder: str = ""
 
     def __repr__(self) -> str:
         return f"Login({self.host}:{self.port})"

@@ -9,14 +9,16 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-# Each alternative has one group: the part that is secret.
-_SECRET_VALUE = re.compile(
+TOKEN_SHAPES = (
     r"(?<![\w/.-])("
     r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|npm_[A-Za-z0-9]{30,}|pypi-[\w-]{50,}"
     r"|sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|xox[a-z]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}|hvs\.[\w-]{20,}"
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"
     r"|AGE-SECRET-KEY-\w+)"
-    r"|(-----BEGIN [A-Z ]{0,30}PRIVATE KEY)"
+)
+# Each alternative has one group: the part that is secret.
+_SECRET_VALUE = re.compile(
+    TOKEN_SHAPES + r"|(-----BEGIN [A-Z ]{0,30}PRIVATE KEY)"
     r"|://[^/\s:@]*:([^/\s]+)@"
     r"|https?://([\w-]{20,})@"
     r"|(?i:(?:password|passwd|secret|token|api[_-]?key|accountkey)=)([^\s;&\"'$]{4,})"

@@ -32,3 +32,17 @@ def load_toml(text: str) -> dict[str, Any]:
         rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
         hint = next((hint for start, hint in _HINTS.items() if re.match(start, f"{rest}\n{error}")), "")
         raise ValueError(f"{error}{hint and ': '}{hint}") from None
+
+
+def toml_or_nothing(text: str) -> dict[str, Any]:
+    """For another tool's settings, which name nothing if they are broken."""
+    try:
+        return load_toml(text)
+    except (ValueError, RecursionError):
+        return {}
+
+
+def table_in(document: dict[str, Any], name: str) -> dict[str, Any]:
+    """The table of that name. It is empty if there is none, or if the name is something else's."""
+    value = document.get(name)
+    return value if isinstance(value, dict) else {}

@@ -187,6 +187,8 @@ def _is_secret_value(key: str, value: Any) -> bool:
         return any(_is_secret_value(key, item) for item in value)
     if (key, value) == ("authenticate", "always"):  # uv would not even try without a login
         return True
+    if re.fullmatch(r"cargo:[a-z-]+", str(value)):  # a credential provider, without which cargo will not ask
+        return False
     return isinstance(value, str) and _is_dropped(key, without_url_logins(value))
 
 

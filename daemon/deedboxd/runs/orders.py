@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from deedbox.api import SYSTEM_PATH
 from deedbox.api.folders import Folders, own_path
-from deedboxd.config.dotenv_files import credentials_in, find_masked, with_masks
+from deedboxd.config.dotenv_files import credentials_in, find_masked, with_logins, with_masks
 from deedboxd.config.effective import Effective
 from deedboxd.config.tool_variables import tool_variables
 from deedboxd.errors import Refusal
@@ -26,7 +26,7 @@ from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.mount_plan import Mount, Plan
-from deedboxd.policy.network import NetworkPolicy
+from deedboxd.policy.profile import Network
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.protocol import Launch, Throwaway
 from deedboxd.runs.shells import shell_for
@@ -87,10 +87,12 @@ class RunSpec(Struct, frozen=True, kw_only=True):
 def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch:
     """Raises Refusal if any part of the protection cannot be had."""
     command, context, effective, view = spec.command, spec.context, spec.effective, spec.throwaway
-    profile, project, terms = effective.profile, effective.project, effective.policy.terms
+    profile, project = effective.profile, effective.project
     plan = Held(folders.state, project.root).added_to(effective.facts.plan(effective.files, spec.commit))
-    masked = find_masked(effective.files, effective.masked, thorough=profile.files.watch == "writes")
-    plan = with_masks(plan, masked, project)
+    # In CI the workflow chose what is in the workspace.
+    masked = [] if context.step else find_masked(effective.files, effective.masked, not plan.watch_reads)
+    plan = with_masks(plan, masked)
+    terms = with_logins(effective.policy.terms, masked, plan)
     # No mount stands for an ignore file, since it binds only some readers.
     watch_reads = plan.watch_reads or bool(effective.files.ignore_files)
     mounts = (*_mounts(spec, plan.mounts), *agent_mounts(context, effective, folders))
@@ -110,7 +112,7 @@ def make_launch(run: str, spec: RunSpec, folders: Folders, bwrap: str) -> Launch
         cwd=context.cwd,
         env=_environment(spec, needs_git_filter=any(each.file.git == "keep" for each in masked)),
         caller_env=credentials_in(masked, profile) | context.env,
-        trust=_trust_for(effective.network, context.env),
+        trust=_trust_for(terms.profile.network, context.env),
         umask=spec.umask,
         timeout=spec.timeout or profile.limits.timeout,
         alone=not spec.session,
@@ -180,9 +182,8 @@ def find_bubblewrap(files: FilePolicy) -> str:
     raise Refusal(explain_failure(f"bubblewrap (bwrap) is in none of {own_path()}"))
 
 
-def _trust_for(policy: NetworkPolicy, caller_env: Mapping[str, str]) -> Trust | None:
+def _trust_for(network: Network, caller_env: Mapping[str, str]) -> Trust | None:
     """None, and no library loaded, unless the profile has a host inspected."""
-    network = policy.network
     ruled = network.allow_requests or network.deny_requests or network.read_only
     if not (ruled or network.credentials or network.registry_logins):
         return None

@@ -80,7 +80,8 @@ class Dispatcher:
             self.reads.open(call, folder, address, flags)
 
     def _on_draft(self, call: Call) -> None:
-        self.files.drafts.examined(call, self._context.lineage.of(call.pid).pid)
+        if not self.reads.masked.answers_status(call):
+            self.files.drafts.examined(call, self._context.lineage.of(call.pid).pid)
 
     def _refuse(self, call: Call) -> None:
         context = self._context

@@ -288,7 +288,8 @@ class Supervisor(threading.Thread):
         self._shared.gateway.flush(launch.run)
         self._notices += self._shared.gateway.servers.untold_lines()
         if self._dispatcher:
-            self._notices += self._dispatcher.files.finish(lambda: not self._keeper.signal_all(0))
+            self._notices += self._dispatcher.files.finish(self._is_empty)
+            self._notices += self._dispatcher.files.copies.finish(self._is_empty)
             self._notices += self._dispatcher.reads.finish(failed=status != 0)
         self._recorder.flush()
         outcome = Outcome(
@@ -311,6 +312,9 @@ class Supervisor(threading.Thread):
         )
         if self._is_usual and self._dispatcher:
             self._shared.prestart.prepare(sandbox.shape, launch.argv[0])
+
+    def _is_empty(self) -> bool:
+        return not self._keeper.signal_all(0)
 
     def _take_returned_file(self, view: View | None) -> bytes:
         path = self._launch.return_file

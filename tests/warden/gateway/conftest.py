@@ -47,8 +47,13 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             )
         if self.path in site.redirects:
             return self.answer(302, b"", [("Location", site.redirects[self.path])])
-        if self.path.startswith("/private/") and login != f"Bearer {site.token}":
-            return self.answer(401, b"")
+        basic = base64.b64encode(f"me:{site.token}".encode()).decode()
+        if self.path.startswith("/private/") and login not in (
+            f"Bearer {site.token}",
+            f"Basic {basic}",
+            site.token,
+        ):
+            return self.answer(401, b"", [("WWW-Authenticate", 'Basic realm="private"')])
         if self.path == "/size":
             return self.answer(200, b"%d" % len(body))
         if ".git/" not in self.path:

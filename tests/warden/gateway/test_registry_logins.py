@@ -1,5 +1,7 @@
 """A registry's login stays outside, and is added to downloads alone."""
 
+import pytest
+
 from warden.gateway import packages
 from warden.gateway.steps import denials, network, works
 
@@ -41,3 +43,51 @@ def test_a_credential_can_come_from_a_dotenv_file(box, site):
     result = box.run(f"cat .env; . ./.env; {call}")
     assert result.stdout.endswith("let in\n")
     assert TOKEN not in result.stdout
+
+
+def test_a_projects_own_login_is_masked_and_added_to_downloads(box, site):
+    site.token, place = TOKEN, f"//a.test:{site.port}/private"
+    packages.for_npm(box, site.root / "private", "https:" + place)
+    settings = f"registry=https:{place}/\n{place}/:_authToken={TOKEN}\naudit=false\nupdate-notifier=false\n"
+    box.write(".npmrc", settings)
+    box.write("package.json", '{"dependencies": {"tiny": "1"}}')
+    network(box, allow=[f"a.test:{site.port}"])
+    works(box, "npm install")
+    assert (box.project / "node_modules/tiny").is_dir()
+    assert "deedbox:" not in box.run("npm test").stderr
+    assert TOKEN not in box.run("cat .npmrc; grep -r Token .").stdout
+
+    site.seen.clear()
+    call = f'curl -fsH "Authorization: Bearer $(sed -n s/.*Token=//p .npmrc)" -X PUT https:{place}/tiny'
+    said = box.run(call).stderr
+    assert "masked the login in .npmrc" in said and TOKEN not in site.seen[0][2]
+    box.host(said[said.index("deedbox allow") :])
+    works(box, call)
+
+
+@pytest.mark.parametrize("where", ["home", "project"])
+def test_pip_takes_its_login_from_a_netrc(box, site, where):
+    site.token, url = TOKEN, f"https://a.test:{site.port}/private"
+    packages.for_pip(box, site.root / "private", url)
+    netrc = box.write(getattr(box, where) / ".netrc", f"machine a.test\n  login me\n  password {TOKEN}\n")
+    box.env["PIP_INDEX_URL"] = url.replace("//", "//me@")
+    network(box, registries=["pip"])
+    works(box, f"NETRC={netrc} python -m pip install --disable-pip-version-check --no-input -t lib tiny")
+    assert TOKEN not in box.run(f"cat {netrc}").stdout
+
+
+def test_git_fetches_with_the_login_of_its_remote_and_never_loses_it(box, site):
+    site.token, url = TOKEN, f"https://me:{TOKEN}@a.test:{site.port}/o/r.git"
+    box.host(f"git init -q; git remote add origin {url}; git init -q sub; git -C sub remote add a {url}")
+    network(box, allow=[f"a.test:{site.port}"])
+    printed = works(box, "git fetch -q; git checkout -q main; git remote -v; cat .git/config sub/.git/config")
+    assert TOKEN not in printed and "origin" in printed
+    works(box, "git remote add mine https://a:b@b.test/x; git config user.name me")
+    assert box.host("git remote get-url origin; git config user.name") == url + "\nme\n"
+    assert "would lose its login" in box.run("mv sub moved").stderr
+
+    push = "git push -q origin main:new"
+    said = box.run(push).stderr
+    assert "masked the login in .git/config" in said
+    box.host(said[said.index("deedbox allow") :])
+    works(box, push)

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from deedbox.api.text import number_of
 from deedboxd.host.undo import looking
-from deedboxd.policy import dotenv
+from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.undo.effects import Effect, effects
 from deedboxd.policy.undo.lines import Stamp, State
@@ -94,6 +94,8 @@ class Diff:
         else:
             before = self._version(effect.path, file.before, old) if old and file else None
             after = self._version(new.path or "", self._end_of(new), None) if new else None
+            if any(side and _holds_secret(side) for side in (before, after)):
+                raise _LeftOut(_SECRET)
             if before or after:
                 yield file_patch(before, after, self._with_binary)
 
@@ -187,3 +189,12 @@ def _is_folder(effect: Effect) -> bool:
         return effect.old.file.before.is_folder
     state = effect.new and effect.new.end and effect.new.end.state
     return bool(state and state.is_folder)
+
+
+def _holds_secret(version: Version) -> bool:
+    """A tool's settings are worth a look, so they are left out only where they have a login."""
+    if not secret_files.may_hold_secrets("/" + version.path):
+        return False
+    return (
+        secret_files.mask(os.path.basename(version.path), version.content, (), ()).content != version.content
+    )

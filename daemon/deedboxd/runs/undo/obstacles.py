@@ -13,9 +13,9 @@ from deedboxd.errors import Refusal
 from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.store import Record
-from deedboxd.policy.dotenv import is_dotenv
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.secret_files import may_hold_secrets
 from deedboxd.policy.undo.lines import State
 from deedboxd.policy.undo.names import is_git_index
 from deedboxd.policy.undo.replay import Node, Replay
@@ -163,7 +163,7 @@ class Obstacles:
         for each, is_old in ((path, is_as_it_was), *((name, is_old) for name, _, is_old in inside)):
             ends = each, node.origin + each.removeprefix(path)
             hidden = [policy().judge("read", end).action == "deny" for end in ends]
-            unmasks = is_dotenv(ends[0]) and not is_dotenv(ends[1]) and not is_old
+            unmasks = may_hold_secrets(ends[0]) and not may_hold_secrets(ends[1]) and not is_old
             if (hidden[0] or unmasks) and not hidden[1]:
                 yield each
 

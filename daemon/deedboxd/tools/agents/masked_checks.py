@@ -43,7 +43,7 @@ def _is_masked(path: str, effective: Effective) -> bool:
     if path in effective.facts.home.cleaned:
         return not effective.files.is_shown_by_name(path)
     if effective.masked.covers(path):
-        return effective.masked.masked(read_regular(path) or b"") is not None
+        return effective.masked.masked(read_regular(path) or b"", path) is not None
     return any(found.file.path == path for found in find_masked(effective.files, effective.masked))
 
 

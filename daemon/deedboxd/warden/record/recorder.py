@@ -29,6 +29,8 @@ class Recorder:
         self.run, self.verdict, self._link, self._may_ask = run, verdict, link, may_ask
         self._lock = threading.RLock()
         self._batch: dict[object, Deed] = {}
+        # Whether the run was let look up a name, or make a request that was inspected.
+        self.has_called_out = False
         self._numbers = itertools.count()
         self._questions: dict[int, tuple[Judgement, Then, int | None]] = {}
 
@@ -36,6 +38,8 @@ class Recorder:
         refused = judgement.action == "deny" and not judgement.by_agent
         if refused and is_routine(kind, target, process.program, process.argv):
             judgement = replace(judgement, probe=True)
+        if kind in ("dns", "http") and judgement.action != "deny":
+            self.has_called_out = True
         deed = self._deed(process, kind, target, judgement, **fields)
         with self._lock:
             first = self._batch.setdefault(deed.identity(), deed)

@@ -23,6 +23,7 @@ from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.roles import LOADER
 from deedboxd.warden.record.lineage import MAX_CHAIN
+from deedboxd.warden.tripwires.masked_git import refusal_to_print
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.tripwires.paths import Paths
 from deedboxd.warden.walls.calls.call_context import CallContext
@@ -82,6 +83,8 @@ class Execs:
             judgement = context.policy.commands.judge(
                 layers, context.launch.verdict, parent.approved, is_ordinary
             )
+        if judgement.action != "deny" and context.is_git(process):
+            judgement = refusal_to_print(context, process, layers[0].cwd) or judgement
 
         def begin(settled: Judgement) -> None:
             approved = {settled.rule} if judgement.action == "ask" and settled.rule else set()

@@ -1,89 +1,145 @@
-"""Decides what a reader of a .env file gets: the file, a masked copy, or for git a refusal.
+"""Answers an open of a file that may hold secrets: with the file, a masked copy, or for git a refusal.
 
 It is a tripwire, but for the files that have a mount. It guarantees that a git which no run has changed reads
 no stand-in, except into the filter that throws it away.
 """
 
+import ctypes
+import errno
 import os
+import posixpath
 from contextlib import suppress
 
-from deedboxd.host import disk
-from deedboxd.host.project_root import checkout_top
+from deedbox.api.text import first_few
+from deedboxd.host import kernel
 from deedboxd.policy import dotenv, git_masking
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.secret_files import is_tool_settings
 from deedboxd.warden.record.lineage import Process
+from deedboxd.warden.tripwires.masked_git import GIT_FILES, MaskedGit, is_converter
 from deedboxd.warden.walls.calls.call_context import CallContext
+from deedboxd.warden.walls.calls.listener import Call
+from deedboxd.warden.walls.calls.masks import COPYING
+from deedboxd.warden.walls.calls.seccomp import DRAFT_DESCRIPTOR
+from deedboxd.warden.walls.mounts import copy_mode_and_times
 
 # With these, git prints the work tree's file and stores nothing.
 _PRINTING = {"grep", "blame", "annotate", "--no-index"}
 _STORING = {"add", "commit", "stash", "update-index", "hash-object"}
-_COPYING = ("cp", "install")
+# The size of a `struct stat`.
+_STAT_BYTES = 144 if os.uname().machine == "x86_64" else 128
 _MAX_NAMED = 8
 
 
 class MaskedReads:
     def __init__(self, context: CallContext) -> None:
         self._context, self._masks, self._files = context, context.masks, context.policy.files
-        self._read: dict[str, tuple[str, ...]] = {}
-        common = self._files.project.git_common_dir
-        in_git = common and any(file.git for file in self._masks.known.values())
-        self._git_lists = (f"{common}/info/exclude", f"{common}/info/attributes") if in_git else ()
+        self._git = MaskedGit(context)
+        # By thread, the file that its DRAFT_DESCRIPTOR stands for.
+        self._compared: dict[int, str] = {}
+        # Whether a command has named a masked settings file. Tools read theirs as a matter of course.
+        self._names_settings = False
 
     def concerns(self, path: str) -> bool:
-        return self._masks.covers(path) or path in self._git_lists
+        """Every read asks this."""
+        return self._masks.covers(path) or path.endswith(GIT_FILES) or bool(git_masking.version_name(path))
 
-    def answer(self, path: str, process: Process) -> bytes | Judgement:
+    def open(self, call: Call, path: str, flags: int) -> None:
+        process = self._context.lineage.of(call.pid)
+        answer = self._answer(path, process)
+        if isinstance(answer, bytes):
+            self._give(call, path, answer, flags, process.program in COPYING)
+        elif answer is ALLOW:
+            self._context.listener.proceed(call)
+        else:
+            self._context.conclude(call, process, "read", path, answer, errno.EACCES)
+
+    def answers_status(self, call: Call) -> bool:
+        """Answers an `fstat` of DRAFT_DESCRIPTOR as for the real file, where that is a masked copy."""
+        path = self._compared.pop(call.pid, None)
+        if not path or call.name == "close":
+            return False
+        status, real = ctypes.create_string_buffer(_STAT_BYTES), self._context.view.open(path)
+        try:
+            kernel.syscall("fstat", real, ctypes.addressof(status))
+        finally:
+            os.close(real)
+        self._context.memory.write(call.pid, call.args[1 if call.name == "fstat" else 2], status.raw)
+        self._context.listener.finish(call, 0)
+        return True
+
+    def lines(self, failed: bool) -> list[str]:
+        """One line on the variables that the run read masked, and one on logins if they may matter."""
+        root, reads = self._files.project.root, self._masks.reads
+        lines = []
+        names = list(dict.fromkeys(name for read in reads.values() for name in read.names))
+        if names:  # else only a comment was masked
+            paths = [path for path, read in reads.items() if read.names]
+            command = allow_command(Grant("env.pass", names[0]), root)
+            listed, where = first_few(names, _MAX_NAMED), self._places(paths)
+            lines.append(f"masked {listed} in {where}. To give runs a real value: {command}")
+        may_lack_login = failed and self._context.recorder.has_called_out
+        paths = list(filter(is_tool_settings, reads)) if may_lack_login or self._names_settings else []
+        paths += self._git.missed_logins() if may_lack_login else []
+        if paths:
+            command = allow_command(Grant("files.show", self._files.spell(paths[0])), root)
+            lines.append(
+                f"masked the login in {self._places(paths)}. It is only added to downloads. "
+                f"To give it to runs: {command}"
+            )
+        return lines
+
+    def _places(self, paths: list[str]) -> str:
+        listed = first_few([path.removeprefix(self._files.project.root + "/") for path in paths], _MAX_NAMED)
+        is_in_history = any(map(self._git.is_in_history, paths))
+        return listed + (", though a run can still dig what is committed out of git" if is_in_history else "")
+
+    def _answer(self, path: str, process: Process) -> bytes | Judgement:
         """The bytes to hand out in place of the file's, or else a judgement on opening the file itself."""
         is_git = self._context.is_git(process)
-        if path in self._git_lists:
-            return self._git_list(path) if is_git else ALLOW
+        if path.endswith(GIT_FILES):
+            return self._git.own_file(path, process) if is_git else ALLOW
+        if not self._masks.covers(path):
+            is_version = is_converter(process) and git_masking.version_name(path)
+            return self._git.version(path, process) if is_version else ALLOW
         masked = self._masks.shown(path)
         words = set(process.argv)
         if is_git and (words.isdisjoint(_PRINTING) or not words.isdisjoint(_STORING)):
             return self._for_git(path, process, masked is not None)
         if not masked:
             return ALLOW
-        # cp skips a file that is not the one it examined. What git has committed is no secret from a run.
-        if process.program in _COPYING and not self._masks.is_mount(path) and self._masks.is_committed(path):
-            return ALLOW
-        self._read[path] = masked.names
+        self._masks.note_read(path, masked.names, process)
+        is_named = any(word.endswith(posixpath.basename(path)) for word in words)
+        self._names_settings |= is_named and is_tool_settings(path)
         return ALLOW if self._masks.is_mount(path) else masked.content
-
-    def lines(self) -> list[str]:
-        """One line on all that the run read masked."""
-        if not self._read:
-            return []
-        root = self._files.project.root
-        names = list(dict.fromkeys(name for each in self._read.values() for name in each))
-        paths = _listed([path.removeprefix(root + "/") for path in self._read])
-        if not names:
-            return []  # only a comment was masked
-        command = allow_command(Grant("env.pass", names[0]), root)
-        return [f"masked {_listed(names)} in {paths}. To give runs a real value: {command}"]
 
     def _for_git(self, path: str, process: Process, is_masked: bool) -> Judgement:
         known = self._masks.known.get(path)
         if not is_masked and not dotenv.has_stand_in(self._masks.content(path) or b""):
             return ALLOW
         if known and known.git == "keep" and self._masks.is_mount(path) and _has_filter(process):
-            self._read[path] = known.names
+            self._masks.note_read(path, known.names, process)
             return ALLOW
         if not self._masks.is_mount(path) and self._masks.is_committed(path):
             return ALLOW
         return self._masks.denial(path, "git would record a stand-in, so list the file in .gitignore")
 
-    def _git_list(self, path: str) -> bytes:
-        root = self._files.project.root
-        top = checkout_top(root, self._files.home) or root
-        kind = "ignore" if path.endswith("/exclude") else "keep"
-        names = [os.path.relpath(file.path, top) for file in self._masks.known.values() if file.git == kind]
-        lines = git_masking.ignore_lines(names) if kind == "ignore" else git_masking.attribute_lines(names)
-        own = b""
-        with suppress(OSError):
-            own = self._context.view.read(path, disk.MAX_BYTES)
-        return own + os.fsencode(lines)
+    def _give(self, call: Call, path: str, content: bytes, flags: int, is_compared: bool) -> None:
+        """cp skips a file that, by `fstat`, is not the one it examined. So it gets DRAFT_DESCRIPTOR.
+
+        That is the only descriptor whose `fstat` the filter traps.
+        """
+        with open(kernel.memfd_create("shown"), "w+b", buffering=0) as memory:
+            memory.write(content)
+            memory.seek(0)
+            with suppress(FileNotFoundError):
+                copy_mode_and_times(os.lstat(self._context.view.outside(path)), memory.fileno())
+            if is_compared:
+                self._compared[call.pid] = path
+            number = DRAFT_DESCRIPTOR if is_compared else None
+            self._context.listener.give_file(call, memory.fileno(), flags, number)
 
 
 def _has_filter(process: Process) -> bool:
@@ -91,8 +147,3 @@ def _has_filter(process: Process) -> bool:
     with open(f"/proc/{process.pid}/environ", "rb") as file:
         variables = file.read()
     return git_masking.FILTER.encode() in variables and b"GIT_CONFIG_COUNT=" in variables
-
-
-def _listed(words: list[str]) -> str:
-    more = f" and {len(words) - _MAX_NAMED} more" if len(words) > _MAX_NAMED else ""
-    return ", ".join(words[:_MAX_NAMED]) + more

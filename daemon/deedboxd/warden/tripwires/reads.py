@@ -18,6 +18,7 @@ from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.tripwires.absences import Absences
+from deedboxd.warden.tripwires.masked_git import is_converter
 from deedboxd.warden.tripwires.masked_reads import MaskedReads
 from deedboxd.warden.tripwires.ordinary_work import OrdinaryWork
 from deedboxd.warden.tripwires.paths import Paths
@@ -37,7 +38,7 @@ class Reads:
         self._context, self._wall, self._ordinary = context, wall, ordinary
         self._files, self._view, self._listener = context.policy.files, context.view, context.listener
         self._paths, self._stale = Paths(context.view), wall.checkouts.stale
-        self._masked, self._absences = MaskedReads(context), Absences(context)
+        self.masked, self._absences = MaskedReads(context), Absences(context)
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
@@ -48,8 +49,8 @@ class Reads:
         may_be_refused = self._files.may_be_unreadable(path) or self._is_ignored(call, path)
         if may_be_refused or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)
-        elif self._masked.concerns(path):
-            self._open_masked(call, path, flags)
+        elif self.masked.concerns(path):
+            self.masked.open(call, path, flags)
         else:
             self._absences.note_open(path, call.pid)
             self._listener.proceed(call)
@@ -59,22 +60,12 @@ class Reads:
         self._context.masks.settle()
         if failed:
             self._absences.explain()
-        return self._masked.lines()
+        return self.masked.lines(failed)
 
     def _is_ignored(self, call: Call, path: str) -> bool:
         if not self._files.ignore_files:
             return False
         return self._ordinary.ignoring(self._context.lineage.of(call.pid), path) is not None
-
-    def _open_masked(self, call: Call, path: str, flags: int) -> None:
-        process = self._context.lineage.of(call.pid)
-        answer = self._masked.answer(path, process)
-        if isinstance(answer, bytes):
-            self._give(call, answer, flags)
-        elif answer is ALLOW:
-            self._listener.proceed(call)
-        else:
-            self._context.conclude(call, process, "read", path, answer, errno.EACCES)
 
     def _decide(self, call: Call, path: str, flags: int) -> None:
         context = self._context
@@ -88,8 +79,8 @@ class Reads:
         if judgement is ALLOW and stat.S_ISREG(mode) and self._wall.git.role(path) == "todo":
             self._give(call, self._wall.git.seen(path), flags)
             return
-        if judgement is ALLOW and self._masked.concerns(path):
-            self._open_masked(call, path, flags)
+        if judgement is ALLOW and self.masked.concerns(path):
+            self.masked.open(call, path, flags)
             return
         absent = not mode and not os.path.lexists(path)
         if judgement is ALLOW or absent or (stat.S_ISDIR(mode) and self._is_scaffold(path)):
@@ -105,13 +96,16 @@ class Reads:
             judgement = replace(judgement, probe=True)
         self._absences.note_denial(path)
         if judgement is not _STALE and self._is_tracked(path):
-            if context.is_git(process):
+            if context.is_git(process) and "--no-index" not in process.argv:
                 self._listener.proceed(call)
+                return
+            if is_converter(process):
+                self.masked.open(call, path, flags)
                 return
             judgement = replace(judgement, note=_TRACKED)
         elif stat.S_ISDIR(mode) and context.is_git(process):
             judgement = replace(judgement, probe=True)  # it lists every folder, looking for new files
-        if judgement.action != "deny" and self._masked.concerns(path):
+        if judgement.action != "deny" and self.masked.concerns(path):
             self._masked_once_settled(call, process, path, judgement, flags)
             return
         context.conclude(call, process, "read", path, judgement, errno.EACCES if mode else errno.ENOENT)
@@ -126,7 +120,7 @@ class Reads:
             if settled.action == "deny":
                 self._listener.finish(call, errno.EACCES)
             else:
-                self._wall.fail_on_error(call, self._open_masked, call, path, flags)
+                self._wall.fail_on_error(call, self.masked.open, call, path, flags)
 
         self._context.recorder.settle(process, "read", path, judgement, then, call.id)
 

@@ -118,8 +118,17 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
             mode = 0o755 if mount.content.startswith(b"#!") else 0o644
             with open(os.open(spare, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(mount.content)
+            if mount.kind == "masked":
+                with suppress(FileNotFoundError):
+                    copy_mode_and_times(os.lstat(mount.path), spare)
             return spare, _READ_ONLY
     return mount.path, _WRITABLE if mount.kind == "write" else _READ_ONLY
+
+
+def copy_mode_and_times(real: os.stat_result, shown: str | int) -> None:
+    """So that a copy of a private file is private too, and make finds nothing new in it."""
+    os.chmod(shown, real.st_mode & 0o777)
+    os.utime(shown, ns=(real.st_atime_ns, real.st_mtime_ns))
 
 
 def write_stand_in(caches: str, path: str, content: bytes) -> str:

@@ -1,47 +1,69 @@
-"""Knows, for one run, which .env files are masked. It refuses changes to them, and remembers the run's own.
+"""Knows, for one run, which files are masked. It refuses changes to them, and remembers the run's own.
 
 It trusts the files' content as it is on the host at that moment. It guarantees that a file with one of the
 user's secrets is not overwritten, removed, renamed or linked, unless git has that very content to restore.
 """
 
-import fcntl
 import os
-import signal
 import stat
 import threading
+from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 from deedboxd.errors import Refusal
-from deedboxd.host import repository
-from deedboxd.host.masked_files import MaskedFiles, read_regular
+from deedboxd.host import kernel
+from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, stored_in_git
+from deedboxd.host.secret_search import is_searched
 from deedboxd.policy import dotenv
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.file_entries import OWN
+from deedboxd.policy.git_commands import subcommand_of
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
+from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.view import View
 
+# Programs that open a file, and then its copy.
+COPYING = {"cp", "install"}
+MASKED = "the file is masked"
 _SETTLE_SECONDS = 0.1
 _MAX_WRITING = 1024
+_MAX_OTHERS = 256
+
+
+class Read(NamedTuple):
+    """A masked file that the run has read."""
+
+    names: tuple[str, ...]
+    programs: set[str]
 
 
 class Masks:
     def __init__(self, launch: Launch, policy: Policy, view: View) -> None:
         self._files, self._view = policy.files, view
-        self._masked = MaskedFiles(policy.files, policy.terms.profile, launch.caches)
+        self.store = MaskedFiles(policy.files, policy.terms.profile, launch.caches)
         self.known = {file.path: file for file in launch.plan.masked}
         # Files that the run has written, and may still be writing. Each is held open, since a path could
         # come to mean another file.
         self._writing: dict[tuple[int, int], int] = {}
         self._lock = threading.Lock()
+        # Home's settings, which have their secrets taken out already.
+        self._cleaned = {mount.path for mount in launch.plan.mounts if mount.kind == "text"}
+        self._without_logins = launch.plan.without_logins
+        self.reads: dict[str, Read] = {}
+        # The masked file that was read last, and by which process.
+        self._latest_read = ("", 0)
+        # What the run has written under a covered name, each with the masked file that it surely copies.
+        self.written: dict[str, str] = {}
+        # The latest of the other files that it has written.
+        self.others_written: deque[str] = deque(maxlen=_MAX_OTHERS)
 
     def covers(self, path: str) -> bool:
         """Whether the path is masked if it holds a secret. Every read asks this."""
-        if path in self.known:
-            return True
-        return ("env" in path or ".vars" in path) and self._masked.covers(path)
+        return path in self.known or (self.store.covers(path) and path not in self._cleaned)
 
     def shown(self, path: str) -> Masked | None:
         """What the run sees of a masked file. None for any other path."""
@@ -50,7 +72,7 @@ class Masks:
         content = self.content(path)
         if content is None:
             return None
-        masked, known = self._masked.masked(content), self.known.get(path)
+        masked, known = self.store.masked(content, path), self.known.get(path)
         if not masked and self.is_mount(path):
             return Masked(content, known.names if known else ())
         return masked
@@ -66,12 +88,9 @@ class Masks:
         return content
 
     def is_committed(self, path: str) -> bool:
-        """Whether HEAD has this very content. A run that could forge that would know the content already."""
-        folder, name = os.path.split(path)
+        """Whether git has this very content. A run that could forge that would know the content already."""
         content = read_regular(path)
-        return (
-            bool(content) and repository.git_output(folder, "cat-file", "blob", "HEAD:./" + name) == content
-        )
+        return bool(content and stored_in_git(os.path.dirname(path), blob_names(content)))
 
     def refusal(self, path: str, by_git: bool) -> Judgement | None:
         """Why the file at the path must stay as it is, if it must."""
@@ -80,21 +99,36 @@ class Masks:
         return self.denial(path, "a change would lose its secrets")
 
     def refusal_to_move(self, folder: str, destination: str) -> Judgement | None:
-        """A .env file is not masked in node_modules, so its folder must not take it there."""
-        if dotenv.is_dotenv(folder + "/.env") and not dotenv.is_dotenv(destination + "/.env"):
-            for place, _, names in os.walk(folder):
-                for path in filter(self.shown, (f"{place}/{name}" for name in names)):
-                    return self.denial(path, "it would not be masked there")
+        """A folder must not take a masked file to where the next run would not look for it."""
+        for path in self._without_logins:
+            if path.startswith(folder + "/"):
+                return self.denial(path, "the move would lose its login")
+        root = self._files.project.root
+        if not is_searched(destination, root):
+            inside = [path for path in self.known if path.startswith(folder + "/")]
+            if is_searched(folder, root):
+                inside += (f"{place}/{name}" for place, _, names in os.walk(folder) for name in names)
+            for path in filter(self.shown, inside):
+                return self.denial(path, "it would not be masked there")
         return None
 
     def denial(self, path: str, note: str) -> Judgement:
         grant = Grant("files.show", self._files.spell(path))
-        return Judgement("deny", "the file is masked", OWN, grant=grant, note=note)
+        return Judgement("deny", MASKED, OWN, grant=grant, note=note)
 
-    def note_written(self, path: str) -> None:
+    def note_read(self, path: str, names: tuple[str, ...], process: Process) -> None:
+        self.reads.setdefault(path, Read(names, set())).programs.add(process.program)
+        self._latest_read = path, process.pid
+
+    def note_written(self, path: str, process: Process) -> None:
         """The run has made the file, or was let write it since it held no secret of the user's."""
         if not self.covers(path) or len(self._writing) >= _MAX_WRITING:
+            self.others_written.append(path)
             return
+        if process.program == "git" and subcommand_of(process.argv) != "apply":
+            return  # what git checks out is the user's
+        source, reader = self._latest_read
+        self.written[path] = source if reader == process.pid and process.program in COPYING else ""
         with suppress(OSError), self._lock:
             file = self._view.open(path)
             status = os.fstat(file)
@@ -110,9 +144,10 @@ class Masks:
         with self._lock:
             for identity, file in list(self._writing.items()):
                 with suppress(OSError), open(f"/proc/self/fd/{file}", "rb") as opened:
-                    if not at_end and _has_writer(opened.fileno()):
-                        continue
-                    self._masked.note_made(opened.read(dotenv.MAX_BYTES))
+                    with suppress(OSError):  # the disk has no leases
+                        if not at_end and kernel.has_writer(opened.fileno()):
+                            continue
+                    self.store.note_made(opened.read(dotenv.MAX_BYTES), os.readlink(opened.name))
                 os.close(self._writing.pop(identity))
             if self._writing:
                 self._settle_later()
@@ -139,14 +174,3 @@ class Masks:
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
-
-
-def _has_writer(file: int) -> bool:
-    """The kernel gives no read lease on a file that is open for writing."""
-    try:
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the warden
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

@@ -168,7 +168,7 @@ class Attempt:
         parts.tools.note(change)
         parts.locks.made(change)
         if change.kind in ("create", "write", "rename"):
-            self.context.masks.note_written(change.destination or change.path)
+            self.context.masks.note_written(change.destination or change.path, change.process)
         made = self.context.made
         if change.kind == "create":
             made.add(change.path)

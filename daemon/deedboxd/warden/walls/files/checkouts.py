@@ -75,7 +75,7 @@ class Checkouts:
         own = self._files.project.git_common_dir
         in_git_dir = "/.git/" in path + "/" or bool(own and within(path, own))
         usable = self._mounts.is_on_host(path) and not self._mounts.at(path) and not in_git_dir
-        usable = usable and not self._context.masks.shown(path)  # no commit has its secrets to bring back
+        usable = usable and not self._context.masks.refusal(path, by_git=True)
         return (
             judgement.action == "deny"
             and usable
@@ -88,7 +88,7 @@ class Checkouts:
         built_in = (judgement.source or "").startswith(OWN) and self._mounts.is_on_host(path)
         return (
             built_in
-            and not self._context.masks.shown(path)
+            and not self._context.masks.refusal(path, by_git=True)
             and self._context.made.has(path)
             and self._context.made.has(_outside_guard(self._files, path))
         )

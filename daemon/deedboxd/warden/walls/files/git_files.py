@@ -27,7 +27,7 @@ from deedboxd.host.project_root import checkout_top
 from deedboxd.policy import git
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.files import GIT_GUARD
-from deedboxd.policy.git_tokens import with_tokens, without_tokens
+from deedboxd.policy.git_tokens import with_tokens
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
@@ -283,11 +283,9 @@ class GitFiles:
     def _deliver_config(self, process: Process, path: str, content: Content) -> None:
         git_dir, stored = self._as_named(posixpath.dirname(path)), read_content(path)
         host, seen = stored.data if stored else b"", self.seen(path)
-        # A CI step sees the file without its tokens.
-        hides_tokens = without_tokens(host) != host and without_tokens(seen) == seen
 
         def real(text: bytes) -> bytes:
-            return with_tokens(text, host) if hides_tokens else text
+            return with_tokens(text, host, seen)
 
         before, after = _settings_in(host), _settings_in(real(content.data))
         was_seen = (repository.parse_config(real(seen)) or ()) if seen != host else before

@@ -34,6 +34,7 @@ from deedboxd.warden.walls.files.git_files import GitFiles, Refused
 from deedboxd.warden.walls.files.git_routes import GitRoutes
 from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
+from deedboxd.warden.walls.files.masked_copies import MaskedCopies
 from deedboxd.warden.walls.files.mount_table import MountTable
 from deedboxd.warden.walls.files.requests import Link, Rename, Request, read_request
 
@@ -55,6 +56,7 @@ class FileWall:
         self.checkouts = Checkouts(context, mounts, host, self._held)
         self._routes = GitRoutes(context, mounts, host, self.git, self.checkouts, self.drafts)
         self._checkout_routes = CheckoutRoutes(context, self.checkouts, self.drafts, self._later)
+        self.copies = MaskedCopies(context, mounts, host)
         self._threads: list[threading.Thread] = []
         # For the run's own thread. Any other opens its own.
         self._lock = ChangeLock(context.launch.state)
@@ -90,6 +92,7 @@ class FileWall:
         self.finish(lambda: True)
         self.drafts.close()
         self._lock.close()
+        self.copies.close()
 
     def fail_on_error(self, call: Call | None, work: Callable[..., object], *args: object) -> None:
         """Runs work that answers the call. If the work fails, so does the call."""
@@ -162,6 +165,7 @@ class FileWall:
         except Refused as refused:
             raise Denied("write", places[-1].path, refused.judgement) from None
         except Denied as denied:
+            self.copies.give_way(attempt, request, places, denied.judgement)
             if len(places) != 1 or not self._checkout_routes.take_over(
                 attempt, request, places[0], denied.judgement
             ):

@@ -90,12 +90,21 @@ def with_login(
     headers: list[tuple[bytes, bytes]], logins: Sequence[Login], method: str, target: str
 ) -> list[tuple[bytes, bytes]]:
     """A download's headers with the registry's login, unless the client has sent a login of its own."""
-    login = login_for_request(logins, method, target)
-    given = [value for name, value in headers if name.lower() == b"authorization"]
-    if not login or any(value != stand_in(len(value)).encode() for value in given):
+    given = next((value.decode("latin-1") for name, value in headers if name.lower() == b"authorization"), "")
+    placeholder = "" if given == stand_in(len(given)) or _is_only_a_name(given) else given
+    login = login_for_request([each for each in logins if each.placeholder == placeholder], method, target)
+    if not login:
         return headers
     others = [pair for pair in headers if pair[0].lower() != b"authorization"]
     return [*others, (b"Authorization", login.header.encode())]
+
+
+def _is_only_a_name(header: str) -> bool:
+    """As pip sends for https://name@host when it finds no password."""
+    try:
+        return header.startswith("Basic ") and base64.b64decode(header.removeprefix("Basic ")).endswith(b":")
+    except ValueError:
+        return False
 
 
 def as_token(login: Login) -> Token | None:
