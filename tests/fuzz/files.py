@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.host.project_root import core_worktree
@@ -15,6 +16,7 @@ from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.merge import merge
 from deedboxd.policy.profile import Setting
+from deedboxd.policy.stored_login import Renewal, renewal_request
 from deedboxd.policy.widening import widenings
 from deedboxd.rules.documents import read_json
 from deedboxd.tools.agents.known import AGENTS
@@ -87,6 +89,12 @@ def json_document(data, loads=json.loads):
 )
 def imported_settings(data):
     parse_layer(add_settings("", Import(json_document(data), "f", "/h").settings).encode(), "f")
+
+
+@target(64 * KIB, '{"grant_type": "refresh_token", "scope": "a"}', "grant_type=refresh_token&client_id=a")
+def login_renewal(data):
+    with suppress(ValueError, RecursionError):
+        assert b"kept" in renewal_request(data, Renewal("a.test/token", "f", "a", "r"), {"r": "kept"})
 
 
 @target(MIB, '// a\n{\n  "a": [1, {"b": "//"}], /* c */\n  "hooks": {"d": []} // e\n}\n')

@@ -42,7 +42,7 @@ def needed_by_agents(settings: Sequence[Setting], context: Context) -> Iterator[
                 for name in credentials:
                     usual = known.get(("network.credentials", name))
                     hosts = f"{usual.value if usual else ''} {way[0].value}"
-                    yield Setting("network.credentials", hosts.strip(), way[0].source, name)
+                    yield Setting("network.credentials", hosts.strip(), source, name)
 
 
 def _way_to(url: str, variable: str) -> list[Setting]:
@@ -72,6 +72,9 @@ def with_agents_variables(context: Context, profile: Profile) -> Context:
         for name in home.other_names:
             if env.get(name) and not env.get(home.credential):
                 env = env | {home.credential: env[name]}
+        # Left unset, these would be taken from the project's .env, which a run can write.
+        logins = (each.env for each in profile.network.credentials if each.source == BUILT_IN + agent.value)
+        env = dict.fromkeys(logins, "") | env
     return replace(context, env=env)
 
 

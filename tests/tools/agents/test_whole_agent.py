@@ -109,6 +109,8 @@ def test_a_key_in_a_variable_goes_to_the_server_that_a_variable_names(box):
     assert "input_tokens" in output
     assert model.headers["x-api-key"] == SECRET
     assert SECRET not in output
+    box.write(".env", f"ANTHROPIC_API_KEY={SECRET}\n")
+    assert "ANTHROPIC_API_KEY" not in inside(box, "env")
 
 
 def test_settings_are_copied_one_way_and_without_other_projects(box):
