@@ -42,6 +42,8 @@ def test_claudes_server_runs_inside_with_its_own_variables_until_uninstall(box):
     servers = box.write(".mcp.json", json.dumps({"mcpServers": {"small": entry}}, indent=2))
     before = servers.read_bytes()
     env = {"SOURCE_TOKEN": "named-secret", "OTHER_TOKEN": "other-secret"}
+    # Otherwise Claude Code goes on without a server that is slow to start.
+    env |= {"CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "120000", "MCP_TIMEOUT": "120000"}
 
     def use():
         flags = ["--allowedTools", "mcp__small"]
