@@ -35,7 +35,10 @@ EXPIRED = {
     "scopes": ["user:inference"],
 }
 # The quotes keep the command's own text from matching.
-SEARCH = f"(env; grep -rhs '' /run/agent ~/.{{claude,codex,gemini}}) | grep -ac {SECRET[:5]}''{SECRET[5:9]} | sed 's/^/found /'"
+SEARCH = (
+    "(env; grep -rhs '' /run/agent ~/.{claude,codex,gemini}) | "
+    f"grep -ac {SECRET[:5]}''{SECRET[5:9]} | sed 's/^/found /'"
+)
 
 
 @pytest.fixture

@@ -26,10 +26,12 @@ def tokens_for(logins: Iterable[StoredLogin], headers: list[tuple[bytes, bytes]]
     """The real token for each placeholder in the headers. After a logout there is none."""
     words = {word for _, value in headers for word in value.split()}
     for file, keys in (each for login in logins for each in login.files):
-        for word in (word for word in words if mark(file).encode() in word):
-            for key, real in tokens_in(_document(file), keys).items():
-                if word.endswith(mark(file, key).encode()) and re.fullmatch("[!-~]+", real):
-                    yield Token(word, real.encode())
+        marked = [word for word in words if mark(file).encode() in word]
+        tokens = tokens_in(_document(file), keys) if marked else {}
+        for key, real in tokens.items():
+            if re.fullmatch("[!-~]+", real):
+                ending = mark(file, key).encode()
+                yield from (Token(word, real.encode()) for word in marked if word.endswith(ending))
 
 
 def renewal_at(logins: Iterable[StoredLogin], url: str) -> Renewal | None:
@@ -54,9 +56,8 @@ def keep_renewed(renewal: Renewal, status: int, body: bytes) -> bytes:
         if status != 200:
             error = answer.get("error")
             code = error.get("code") if isinstance(error, dict) else error
-            return json.dumps(
-                {"error": code if re.fullmatch("[a-z_]{1,40}", str(code)) else "failed"}
-            ).encode()
+            is_plain = re.fullmatch("[a-z_]{1,40}", str(code))
+            return json.dumps({"error": code if is_plain else "failed"}).encode()
         document = _document(renewal.file)
         shown = apply_renewal(answer, renewal, document, time.time())
     except (ValueError, TypeError):
