@@ -14,10 +14,11 @@ def test_it_lasts_for_the_project_until_it_is_cleared(box):
     other = box.write(box.root / "other/file", "").parent
     assert box.run(f"test -e {NOTE}", cwd=other).returncode == 1
     assert box.run(f"cat {NOTE}; echo dropped > {NOTE}", "--dry-run").stdout == "kept\n"
-    assert box.run(f"cat {NOTE}", "--session", "live").stdout == "kept\n"
+    assert box.run(f"cat {NOTE}").stdout == "kept\n"
     assert "5 bytes  /var/tmp" in box.cli("cache").stdout
+    box.close()
     assert box.cli("cache", "clear").stdout == "Freed 5 bytes.\n"
-    assert box.run(f"test ! -e {NOTE} && touch {NOTE}", "--session", "live").returncode == 0
+    assert box.run(f"test ! -e {NOTE} && touch {NOTE}").returncode == 0
     assert box.run(f"test -e {NOTE}").returncode == 0
 
 

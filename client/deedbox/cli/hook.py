@@ -105,6 +105,8 @@ def _add_copilot_rules(flags: dict[str, list[str]], words: list[str]) -> None:
         flags[name] += agent_flags.values(words, name)
     urls = (url for listed in agent_flags.values(words, "--allow-url") for url in listed.split(","))
     flags["--allow-tool"] += (f"url({url})" for url in urls)
+    if not {"--allow-all-tools", "--allow-all", "--yolo"}.isdisjoint(words):
+        flags["--allow-tool"].append("write")
 
 
 def _fail(agent: str, event: str, payload: bytes, cause: str) -> int:

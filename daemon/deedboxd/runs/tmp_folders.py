@@ -25,7 +25,8 @@ from deedboxd.policy.mount_plan import Mount, layer_name
 from deedboxd.runs.daemon import Daemon
 
 KEPT_SECONDS = 7 * 86400
-_SESSION = re.compile(r"claude-([\w-]{1,64})", re.ASCII)
+# The agents whose file tools a hook can lead there. Gemini's refuse any path outside its workspace.
+_SESSION = re.compile(r"(claude|codex|copilot)-[\w-]{1,64}", re.ASCII)
 
 
 def tmp_folders(daemon: Daemon, session: str, effective: Effective) -> dict[str, str]:
@@ -63,7 +64,8 @@ def with_tmp(
         else mount
         for mount in planned
     )
-    return (*mounts, *_task_output(env, session, files)) if "/tmp" in folders else mounts
+    has_tasks = "/tmp" in folders and session.startswith("claude-")
+    return (*mounts, *_task_output(env, session, files)) if has_tasks else mounts
 
 
 def _task_output(env: dict[str, str], session: str, files: FilePolicy) -> Iterator[Mount]:

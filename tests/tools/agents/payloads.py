@@ -125,7 +125,9 @@ def understand(agent, result):
     decision, reason, arguments, note = map(holder.get, keys)
     if isinstance(note, list):
         note = note[0]["systemMessage"]["systemMessage"]
-    return Reply(decision, reason or "", arguments and arguments[TOOLS["shell"][agent][1]], note or "", raw)
+    return Reply(
+        decision, reason or "", arguments and arguments.get(TOOLS["shell"][agent][1]), note or "", raw
+    )
 
 
 def hook(box, agent, payload, *flags, **options):

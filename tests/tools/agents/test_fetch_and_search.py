@@ -53,7 +53,8 @@ def test_only_a_search_that_could_print_a_hidden_file_is_refused(box):
         pattern="delta"
     )
     assert refusal(pattern="beta") and refusal(pattern="alpha", glob="!docs/**")
-    assert refusal(pattern="alpha", glob="!*.key prod.*")
+    for glob in ("!*.key prod.*", "!*.{js,ts}", "*.{js,key}", "prod.[k]ey", "{*}", "*.js,*.key"):
+        assert refusal(pattern="alpha", glob=glob), glob
     for harmless in ({"pattern": "gamma"}, {"glob": "!*.key"}, {"glob": "*.py"}, {"path": "data"}):
         assert not refusal(**{"pattern": "alpha"} | harmless)
     box.write(".gitignore", "data/\n")

@@ -1,4 +1,4 @@
-"""Claude Code's file tools and its commands have one /tmp."""
+"""An agent's file tools and its commands have one /tmp."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from box import wait_for
+from tools.agents import payloads
 from tools.agents.harness import run_agent
 from tools.agents.model import Call
 from tools.agents.payloads import install, tool_call
@@ -37,6 +38,25 @@ def test_the_real_agent_shares_files_with_its_commands(box):
     told = run_agent(box, "claude", steps, flags=["Write", "Edit", "Read", "--session-id", session])
     assert "by the tool" in told.results[1] and "by a command" in told.results[2]
     assert "by an edit" in told.results[4] and not os.path.exists(name)
+
+
+def test_codex_and_copilot_are_led_there_too_and_lose_no_prompt(box):
+    def answer(agent, use, path, *flags):
+        return payloads.hook(box, agent, tool_call(agent, box.project, use, path), *flags)
+
+    def folder(agent):
+        return f"{box.root}/deedbox/cache/conversations/{agent}-c1/tmp"
+
+    patch = answer("codex", "write", "/tmp/a").raw["hookSpecificOutput"]["updatedInput"]["command"]
+    assert patch == f"*** Begin Patch\n*** Add File: {folder('codex')}/a\n+x\n*** End Patch\n"
+    assert answer("codex", "write", "/tmp/a\n+x\n*** Add File: b").decision == "deny"
+    assert answer("gemini", "write", "/tmp/a").decision == "deny"
+    box.run("echo one > /tmp/a; echo two > /var/tmp/b", "--agent", "copilot", "--session", "copilot-c1")
+    for path, text in {"/tmp/a": "one\n", "/var/tmp/b": "two\n"}.items():
+        reply = answer("copilot", "read", path)
+        assert reply.decision == "allow" and Path(reply.raw["modifiedArgs"]["path"]).read_text() == text
+    rules = ([], ["--allow-tool=write"], ["--allow-tool=write", "--deny-tool=write"])
+    assert [answer("copilot", "write", "/tmp/a", *each).decision for each in rules] == [None, "allow", None]
 
 
 def test_a_link_that_a_run_plants_in_tmp_leads_no_file_tool_out(box):

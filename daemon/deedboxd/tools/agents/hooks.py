@@ -19,7 +19,7 @@ from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
-from deedboxd.policy.deeds import Deed, Kind, Outcome
+from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Profile
@@ -32,13 +32,13 @@ from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.agent import Agent
 from deedboxd.tools.agents.briefing import briefing, repository_lines
 from deedboxd.tools.agents.claude import PREFIX
-from deedboxd.tools.agents.events import Answer, Event, Tool, deny
+from deedboxd.tools.agents.events import Answer, Event, Json, Tool, deny
 from deedboxd.tools.agents.grant_requests import GrantRequests, is_request, read_request
 from deedboxd.tools.agents.known import sender
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.repository import Repository
 from deedboxd.tools.agents.routing import Command, route
-from deedboxd.tools.agents.tmp_files import tmp_file
+from deedboxd.tools.agents.tmp_files import TmpFile, lead_to_tmp, needs_no_prompt
 from deedboxd.tools.agents.tool_checks import check_tool
 from deedboxd.tools.agents.unheard_denials import UnheardDenials
 from deedboxd.tools.agents.wrapping import Wrapper
@@ -235,8 +235,8 @@ class _Hook:
     def _other_tool(self, tool: Tool) -> Answer:
         deeds, asked, effective = [], None, self._effective()
         folders = tmp_folders(self.daemon, self.session, effective)
-        if paths := tmp_file(self.event, tool, folders, effective.files):
-            return self._in_tmp(tool, *paths)
+        if led := lead_to_tmp(self.event, tool, folders, effective.files):
+            return self._in_tmp(*led, effective)
         checked = check_tool(self.agent, self.event, tool, effective, self.context, self.daemon.folders)
         for kind, target, judgement in checked:
             if judgement.action == "ask" and (judgement.by_agent or self.agent.asks_by == "answer"):
@@ -266,16 +266,18 @@ class _Hook:
             return Answer(decision="ask", reason="deedbox: " + printable(reason))
         return Answer(note=note)
 
-    def _in_tmp(self, tool: Tool, inside: str, outside: str) -> Answer:
+    def _in_tmp(self, arguments: Json, files: list[TmpFile], effective: Effective) -> Answer:
         if self.event.stage == "permission":
             return Answer()
-        kind: Kind = "write" if tool.use == "write" else "read"
         name = (self.event.tool_name,)
-        self._log(
-            self._described(), [Deed(time=time.time(), kind=kind, target=inside, argv=name, chain=name)]
+        deeds = [Deed(time=time.time(), kind=f.access, target=f.inside, argv=name, chain=name) for f in files]
+        self._log(self._described(), deeds)
+        knowers = "The user knows" if self.agent.rewrites else "The Edit tool and the user know"
+        note = f"Shell commands know this as {files[0].inside}. {knowers} it as {files[0].outside}"
+        is_approved = self.agent.name == "copilot" and needs_no_prompt(files, effective.rulebook.all_rules)
+        return Answer(
+            decision="approve" if is_approved else "pass", arguments=arguments, note=printable(note)
         )
-        note = f"Shell commands know this as {inside}. The Edit tool and the user know it as {outside}"
-        return Answer(arguments=self.event.arguments | {tool.keys[0]: outside}, note=printable(note))
 
     def _described(self) -> str:
         """The tool call in a line, without any file's content."""

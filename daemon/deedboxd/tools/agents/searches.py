@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from deedboxd.host import repository
 from deedboxd.host.glob_matches import finder
@@ -22,6 +23,8 @@ from deedboxd.tools.agents.events import Event
 MAX_FILES = 2000
 MAX_BYTES = 32 << 20
 
+_ONE_GLOB = re.compile(r"(?:\{[^{}\s]*\}|[^\s,])+")
+_CHOICE = re.compile(r"([^{}]*)\{([^{}]*)\}([^{}]*)")
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _PATTERN_KEYS = ("pattern", "Query", "query")
 _FILTER_KEYS = ("glob", "include", "include_pattern", "Includes")
@@ -34,12 +37,11 @@ class Search:
         self._folder, self._cwd, arguments = folder, os.path.realpath(event.cwd), event.arguments
         self._pattern = next((arguments[k] for k in _PATTERN_KEYS if isinstance(arguments.get(k), str)), "")
         self._reads_ignored = bool(arguments.get("no_ignore"))
-        filters = " ".join(str(arguments.get(key, "")) for key in _FILTER_KEYS)
-        globs = re.findall(r"[^\s,'\"\[\]]+", filters)
+        globs = [glob for key in _FILTER_KEYS for glob in _globs(arguments.get(key))]
         self._wanted = [glob for glob in globs if not glob.startswith("!")]
         # The last glob that fits a file decides, so only those at the end are sure to leave it out.
-        last = globs[globs.index(self._wanted[-1]) + 1 :] if self._wanted else globs
-        self._left_out = Ignores({"": "\n".join(glob[1:] for glob in last if glob.startswith("!"))})
+        last = takewhile(lambda glob: glob.startswith("!"), reversed(globs))
+        self._left_out = Ignores({"": "\n".join(glob[1:] for glob in last if not glob.startswith("!!"))})
 
     def would_print(self, path: str, content: bytes) -> bool:
         return self._takes(path) and self._finds(content) and not self._skips(path)
@@ -101,10 +103,21 @@ def _is_ignored(path: str) -> bool:
     return os.fsdecode(listed or b"").partition("\0")[0].rstrip("/") == name
 
 
+def _globs(given: object) -> list[str]:
+    """Claude Code cuts a filter at its spaces and commas, and the others do not, so both readings count."""
+    texts = [
+        text for text in (given if isinstance(given, list) else [given]) if isinstance(text, str) and text
+    ]
+    whole = [text for text in texts if not text.startswith("!")]
+    return whole + [glob for text in texts for glob in _ONE_GLOB.findall(text)]
+
+
 def _fits(glob: str, path: str) -> bool:
-    """A choice in braces is taken for anything, if one of its words occurs in the name."""
-    name, last = os.path.basename(path), glob.rstrip("/").rpartition("/")[2]
-    if "{" in glob or "}" in glob:
-        return any(word in name for word in re.findall(r"\w+", last))
+    """It goes by the file's name alone. A glob that is too intricate for that fits every file."""
+    if choice := _CHOICE.fullmatch(glob):
+        return any(_fits(choice[1] + each + choice[3], path) for each in choice[2].split(","))
+    if re.search(r"[{}\[\\]", glob):
+        return True
+    last = glob.rstrip("/").rpartition("/")[2]
     # Gemini's read_many_files also takes a folder.
-    return fnmatchcase(name, last) or last in (".", *path.split("/"))
+    return fnmatchcase(os.path.basename(path).lower(), last.lower()) or last in (".", *path.split("/"))

@@ -29,8 +29,7 @@ def files(event: Event, tool: Tool, home: str) -> Iterator[tuple[Access, str]]:
     """Absolute paths. Where agents differ on how to read a name, this gives every reading."""
     named: list[tuple[Access, str]]
     if tool.use == "patch":
-        steps = _PATCHED.findall("\n".join(_values(event, tool)))
-        named = [("delete" if step == "Delete File" else "write", name.strip()) for step, name in steps]
+        named = patched("\n".join(_values(event, tool)))
     elif tool.use in ("write", "delete"):
         named = [("write" if tool.use == "write" else "delete", name) for name in _values(event, tool)]
     else:
@@ -48,6 +47,16 @@ def files(event: Event, tool: Tool, home: str) -> Iterator[tuple[Access, str]]:
             path = posixpath.join(event.cwd, checked(reading))
             # Node drops `link/..` as text, and the kernel follows the link first.
             yield from ((access, each) for each in dict.fromkeys((posixpath.normpath(path), path)))
+
+
+def patched(patch: str) -> list[tuple[Access, str]]:
+    steps = _PATCHED.findall(patch)
+    return [("delete" if step == "Delete File" else "write", name.strip()) for step, name in steps]
+
+
+def with_places(patch: str, places: dict[str, str]) -> str:
+    """The patch with another path for each of the names that `patched` finds."""
+    return _PATCHED.sub(lambda step: step[0].removesuffix(step[2]) + places[step[2].strip()], patch)
 
 
 def hosts(event: Event, tool: Tool) -> Iterator[tuple[str, int]]:
