@@ -21,6 +21,7 @@ from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import GitSettings, git_settings
 from deedboxd.host.glob_matches import finder, top_matches
+from deedboxd.host.own_paths import names_in
 from deedboxd.host.stat_cache import StatCache, Tree
 from deedboxd.policy import file_entries
 from deedboxd.policy.agent_rules import Rule
@@ -40,6 +41,7 @@ MAX_MATCH_MOUNTS_UNWATCHED = 256
 # How many of the globs' matches are checked for being symlinks.
 MAX_FOLLOWED = 256
 
+_SSH_SETTINGS = "/etc/ssh/ssh_config.d"
 _LIFTED_BY = {"hide": "show", "read_only": "write"}
 
 
@@ -72,7 +74,11 @@ class FileFacts(StatCache):
         self.find_absent(tree)
         entries: list[FileEntry] = []
         for entry in declared:
-            entries += [entry] if entry.pattern.base in self.absent else self._follow(entry, writable)
+            base = entry.pattern.base
+            if base in self.absent or (entry.level != "hide" and self.real(base) == base):
+                entries.append(entry)
+            else:
+                entries += self._follow(entry, writable)
         git = git_settings(project, context)
         entries += (
             *self._behind_matches(declared),
@@ -267,7 +273,8 @@ class FileFacts(StatCache):
 
     def _copies(self, policy: FilePolicy) -> Iterator[Mount]:
         """ssh insists that the user owns these files, and inside root's are nobody's."""
-        for path in map(self.real, glob.glob("/etc/ssh/ssh_config.d/*") if os.getuid() else ()):
+        for name in names_in(_SSH_SETTINGS) if os.getuid() else ():
+            path = self.real(f"{_SSH_SETTINGS}/{name}")
             if stat.S_ISREG(self.mode(path)) and not policy.hiding(path):
                 yield Mount("text", path, False, os.fsencode(disk.peek(path)))
 

@@ -147,11 +147,16 @@ class FilePolicy:
         """Whether the path is in a cache that shows the host's files. None does in what a profile hides."""
         if not any(entry.warm and entry.pattern.covers(path) for entry in self._grants):
             return False
-        best = _best(entry for entry in self._sight if entry.pattern.covers(path))
+        best = _best(self._sight_at(path))
         return self.stand_in(path) == "cache" and not (best and best.level == "hide")
 
+    def _sight_at(self, path: str) -> list[FileEntry]:
+        """The entries that hide or show the path, but for those that make home private."""
+        covering = filter(None, self._index.covering(path))
+        return [e for e in covering if e.level in ("hide", "show") and e not in self._private_homes]
+
     def _hiding_by_name(self, path: str) -> FileEntry | None:
-        best = _best(e for e in self._sight if e.pattern.covers(path) and not self._steps_aside(e, path))
+        best = _best(entry for entry in self._sight_at(path) if not self._steps_aside(entry, path))
         return best if best and best.level == "hide" else None
 
     def _steps_aside(self, entry: FileEntry, path: str) -> bool:

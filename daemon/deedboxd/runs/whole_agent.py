@@ -39,8 +39,8 @@ _copying = threading.Lock()
 
 def agent_mounts(context: Context, effective: Effective, folders: Folders) -> Iterator[Mount]:
     """Brings each agent's folder up to date. There are no mounts if no agent runs inside."""
-    project = f"{os.path.realpath(folders.state)}/agents/{os.path.basename(effective.caches)}"
     for agent in (entry.value for entry in effective.profile.agents):
+        project = f"{os.path.realpath(folders.state)}/agents/{os.path.basename(effective.caches)}"
         home, kept = agent_home(agent), f"{project}/{agent}"
         with _copying:
             for name in home.files:

@@ -83,7 +83,7 @@ class Supervisor(threading.Thread):
         self._command = 0
         self._error = ""
         self._notices: list[str] = []
-        self._reported = False
+        self._reported = self._has_emptied = False
         # Those that came before the command had a process wait here.
         self._signals: deque[int] = deque(maxlen=signal.NSIG)
 
@@ -182,6 +182,7 @@ class Supervisor(threading.Thread):
                 elif events & select.POLLIN:
                     self._answer_next(sandbox, listener)
                 else:  # no process has the filter any more
+                    self._has_emptied = True
                     if not self._reported:
                         self._report_exit(sandbox)
                     if self._dispatcher:
@@ -314,7 +315,7 @@ class Supervisor(threading.Thread):
             self._shared.prestart.prepare(sandbox.shape, launch.argv[0])
 
     def _is_empty(self) -> bool:
-        return not self._keeper.signal_all(0)
+        return self._has_emptied or not self._keeper.signal_all(0)
 
     def _take_returned_file(self, view: View | None) -> bytes:
         path = self._launch.return_file

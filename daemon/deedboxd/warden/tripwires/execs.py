@@ -42,7 +42,7 @@ class Execs:
         on_exec: Callable[[int], None],
         on_start: Callable[[], None],
     ) -> None:
-        """`on_exec` hears of each thread that is about to start a program, and `on_start` of the first."""
+        """`on_start` hears of the command's own start, and `on_exec` of each thread that starts another."""
         self._context, self._ordinary, self._on_start = context, ordinary, on_start
         self._paths, self._on_exec = Paths(context.view), on_exec
         # What a shell would exit with, for as long as the command itself has not started.
@@ -61,7 +61,8 @@ class Execs:
             context.listener.proceed(call)
             return
 
-        self._on_exec(pid)
+        if not self.unstarted:
+            self._on_exec(pid)
         argv = context.memory.strings(pid, arguments)
         layers = list(self._layers(pid, called, path, argv, os.readlink(f"/proc/{pid}/cwd")))
         if any(name.startswith("git") for name in layers[-1].names):
