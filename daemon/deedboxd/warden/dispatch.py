@@ -73,7 +73,9 @@ class Dispatcher:
 
     def _open(self, call: Call) -> None:
         """The flags are in a register, so a read cannot turn into a write after this."""
-        folder, address, flags = call.args[:3] if call.name == "openat" else (AT_FDCWD, *call.args[:2])
+        folder, address, flags, _, _, _ = call.args
+        if call.name == "open":
+            folder, address, flags = AT_FDCWD, folder, address
         if flags & _CHANGING:
             self.files.handle(call)
         else:

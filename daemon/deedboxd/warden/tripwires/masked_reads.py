@@ -66,7 +66,7 @@ class MaskedReads:
             kernel.syscall("fstat", real, ctypes.addressof(status))
         finally:
             os.close(real)
-        self._context.memory.write(call.pid, call.args[1 if call.name == "fstat" else 2], status.raw)
+        kernel.write_memory(call.pid, call.args[1 if call.name == "fstat" else 2], status.raw)
         self._context.listener.finish(call, 0)
         return True
 

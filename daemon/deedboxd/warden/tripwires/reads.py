@@ -46,7 +46,10 @@ class Reads:
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
         path = self._paths.locate(call.pid, folder, name, not flags & os.O_NOFOLLOW)
-        may_be_refused = self._files.may_be_unreadable(path) or self._is_ignored(call, path)
+        files = self._files
+        may_be_refused = files.may_be_unreadable(path) or (
+            files.ignore_files and self._is_ignored(call, path)
+        )
         if may_be_refused or path.endswith(_TODO) or path in self._stale:
             self._decide(call, path, flags)
         elif self.masked.concerns(path):
@@ -63,8 +66,6 @@ class Reads:
         return self.masked.lines(failed)
 
     def _is_ignored(self, call: Call, path: str) -> bool:
-        if not self._files.ignore_files:
-            return False
         return self._ordinary.ignoring(self._context.lineage.of(call.pid), path) is not None
 
     def _decide(self, call: Call, path: str, flags: int) -> None:

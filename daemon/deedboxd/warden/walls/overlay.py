@@ -7,22 +7,20 @@ file. What runs may write is then covered by an overlay, or by a copy, that live
 import os
 import posixpath
 import secrets
-import shutil
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
 from deedboxd.policy.patterns import within
 from deedboxd.protocol import Difference, Throwaway
+from deedboxd.warden.layers.copies import copy_tree
 from deedboxd.warden.layers.differences import Layer, changes_in
 from deedboxd.warden.walls.namespaces import bind
 
-MAX_COPY_BYTES = 2 << 30
-MAX_COPY_FILES = 200_000
 _FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
 # The warden controls its runs through these. They hold no files of the user's.
 _CONTROLS = ("/proc", "/sys/fs/cgroup")
@@ -59,7 +57,7 @@ class Cover:
             if _overlay(path, original, place):
                 self._layers.append(Layer(path, original, place + "/upper"))
             elif needed:
-                _copy(path, original, place + "/copy", self._scratch)
+                copy_tree(path, original, place + "/copy", self._scratch)
                 bind(place + "/copy", path, 0)
                 self._layers.append(Layer(path, original, None))
             elif path == self._wish.caches:
@@ -117,31 +115,3 @@ def _overlay(path: str, original: str, place: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _copy(path: str, original: str, copy: str, scratch: str) -> None:
-    """Leaves out sockets, devices, and what the user cannot read."""
-    found, waiting, size = [], [""], 0
-    while waiting:
-        name = waiting.pop()
-        with suppress(PermissionError, FileNotFoundError):
-            status = os.stat(original + name, follow_symlinks=not name)
-            found.append((name, status.st_mode))
-            size += status.st_size
-            if stat.S_ISDIR(status.st_mode) and path + name != scratch:
-                waiting += (f"{name}/{each}" for each in os.listdir(original + name))
-        if size > MAX_COPY_BYTES or len(found) > MAX_COPY_FILES:
-            raise Refusal(
-                f"cannot make a throwaway view of {path}: it takes no overlay (is something mounted in it?), "
-                f"and a copy is limited to {MAX_COPY_BYTES >> 30} GiB and {MAX_COPY_FILES:,} files"
-            )
-    for name, mode in found:
-        with suppress(PermissionError, FileNotFoundError):
-            if stat.S_ISDIR(mode):
-                os.mkdir(copy + name)
-            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                shutil.copy2(original + name, copy + name, follow_symlinks=not name)
-    for name, mode in found:
-        if stat.S_ISDIR(mode):
-            with suppress(OSError):
-                shutil.copystat(original + name, copy + name)

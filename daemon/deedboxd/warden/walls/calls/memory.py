@@ -39,14 +39,6 @@ class Memory:
             raise OSError(errno.EFAULT, "process_vm_readv")
         return self._view[:size].tobytes()
 
-    def write(self, pid: int, address: int, data: bytes) -> None:
-        """For a call's result. At most MAX_READ_BYTES."""
-        self._view[: len(data)] = data
-        self._remote[0], self._remote[1] = address, len(data)
-        count = libc.process_vm_writev(pid, self._local, _ONE, self._remote, _ONE, _ZERO)
-        if checked(count, "process_vm_writev") < len(data):
-            raise OSError(errno.EFAULT, "process_vm_writev")
-
     def string(self, pid: int, address: int, limit: int = PATH_MAX) -> bytes:
         """Reads no further than the page that the string ends in, since the next may be unmapped."""
         self._remote[1] = size = min(_USUAL_BYTES, _PAGE - address % _PAGE)
