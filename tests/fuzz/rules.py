@@ -14,6 +14,7 @@ from deedboxd.policy.patterns import PatternSet
 from deedboxd.policy.roles import role_of
 from deedboxd.rules import coverage, shell
 from deedboxd.rules.dialects import read_dialect
+from deedboxd.rules.documents import MAX_RULE_CHARS
 from deedboxd.rules.lint import lint
 from deedboxd.rules.named_commands import commands_in
 from deedboxd.rules.scripts_run import scripts_run
@@ -157,7 +158,7 @@ def command_entry(data):
     entry, argv = map(os_text, halves(data))
     running = program(argv.split(" "))
     names_of(running), operands(running), role_of([running], "agent", bool)
-    parse_command(file_text(os.fsencode(entry)), PLACE.home).matches(running)
+    parse_command(file_text(os.fsencode(entry))[:MAX_RULE_CHARS], PLACE.home).matches(running)
 
 
 @target(4 * KIB, "a/dist/b.js\n/dist/\n!a/**\n*.o\n[a-c]?\\ \n# x", "a\n***/**/\n[z-a]")
