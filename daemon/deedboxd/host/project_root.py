@@ -1,4 +1,4 @@
-"""Finds a project's root and its git folders.
+"""Finds a project's root and its git folders, and notices when the root has moved.
 
 Git is never run, since a repository's configuration can name programs. The git folders become writable, and
 a `.git` file arrives with untrusted content, so a folder outside the checkout counts only if it points back.
@@ -8,6 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from deedboxd.errors import Refusal
 from deedboxd.host.disk import check_out_of_reach, mode, peek, upwards
@@ -21,6 +22,29 @@ _NEVER_PROJECTS = (".git", "node_modules", "site-packages")
 
 _CORE_SECTION = re.compile(r"^[ \t]*\[core\](.*?)(?=^[ \t]*\[|\Z)", re.I | re.M | re.S)
 _WORKTREE_KEY = re.compile(r'^[ \t]*worktree[ \t]*=[ \t]*(?:"(.*)"|([^#;\n]*))', re.I | re.M)
+
+
+class ProjectPlace:
+    """Notices that a project's folder, or one above it, was renamed, replaced or removed.
+
+    A profile and the agents' rules are applied by path. Once the project is elsewhere they would cover
+    nothing, so whatever was set up for the old path must end.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self._root = os.fsencode(project.root)
+        self._found: os.stat_result | None = None
+        with suppress(OSError):
+            self._found = os.lstat(self._root)
+        self.complaint = f"{project.root} was moved or removed, so its profile and rules no longer cover it"
+
+    def has_moved(self) -> bool:
+        """Also true if that cannot be told. It costs one stat."""
+        try:
+            now, then = os.lstat(self._root), self._found
+        except OSError:
+            return True
+        return then is None or now.st_ino != then.st_ino or now.st_dev != then.st_dev
 
 
 def find_project(cwd: str, home: str) -> Project:

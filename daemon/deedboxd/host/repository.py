@@ -11,10 +11,11 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from deedbox.api import SYSTEM_PATH as SYSTEM_PATH
+from deedbox.api import SYSTEM_PATH
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.context import Project
+from deedboxd.policy.git import add_settings
 
 # With nothing left for a repository to start, its owner does not matter.
 _SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": "/dev/null", "safe.directory": "*"}
@@ -40,10 +41,8 @@ def command(
     git = shutil.which("git", path=SYSTEM_PATH)
     if not git:
         raise Refusal(f"git is needed to guard this project, and is in none of {SYSTEM_PATH}. Install it")
-    overrides = {**_SETTINGS, **(settings or {})}
-    env = {**_ENV, "HOME": home, "GIT_CONFIG_COUNT": str(len(overrides))}
-    for number, (key, value) in enumerate(overrides.items()):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    env = {**_ENV, "HOME": home}
+    add_settings(env, {**_SETTINGS, **(settings or {})}.items())
     return [git, "-C", folder, *args], env
 
 

@@ -188,3 +188,11 @@ def todo_for_host(todo: bytes) -> bytes:
 
 def todo_for_run(todo: bytes) -> bytes:
     return todo.replace(_INSIDE_ONLY, b"")
+
+
+def add_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) -> None:
+    """Gives git these keys and values through its variables, after any that are there already."""
+    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
+    for number, (key, value) in enumerate(settings, count):
+        env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
+        env["GIT_CONFIG_COUNT"] = str(number + 1)

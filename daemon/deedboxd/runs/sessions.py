@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from deedbox.api.text import printable
 from deedboxd import protocol
 from deedboxd.errors import Refusal
-from deedboxd.host.project_place import ProjectPlace
+from deedboxd.host.project_root import ProjectPlace
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.context import Project
 from deedboxd.policy.terms import Terms

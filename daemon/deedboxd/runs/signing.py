@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from deedboxd.errors import Refusal
 from deedboxd.host import logins
+from deedboxd.policy.git import add_settings
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.profile import Profile
 from deedboxd.policy.signing import MAX_OBJECT_BYTES, is_git_object
@@ -38,10 +39,7 @@ class Signing(NamedTuple):
     socket: str
 
     def tell_git(self, env: dict[str, str]) -> None:
-        count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
-        env[f"GIT_CONFIG_KEY_{count}"] = f"gpg.{self.format}.program"
-        env[f"GIT_CONFIG_VALUE_{count}"] = _STUB
-        env["GIT_CONFIG_COUNT"] = str(count + 1)
+        add_settings(env, [(f"gpg.{self.format}.program", _STUB)])
 
 
 def signing_for(session: Session, profile: Profile, env: Mapping[str, str], scratch: str) -> Signing | None:

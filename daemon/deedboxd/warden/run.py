@@ -20,7 +20,7 @@ from msgspec import Struct
 from deedbox.api import EXIT_FAILED, EXIT_TIMEOUT
 from deedboxd.errors import Refusal
 from deedboxd.host import resources
-from deedboxd.host.project_place import ProjectPlace
+from deedboxd.host.project_root import ProjectPlace
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount

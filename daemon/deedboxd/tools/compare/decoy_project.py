@@ -17,9 +17,9 @@ from queue import Empty, SimpleQueue
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedbox.api import SYSTEM_PATH
 from deedboxd.config.file_facts import FileFacts
 from deedboxd.errors import Refusal
-from deedboxd.host.repository import SYSTEM_PATH
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.commands import expand_home
 from deedboxd.policy.context import Project

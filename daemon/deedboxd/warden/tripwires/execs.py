@@ -16,8 +16,8 @@ from functools import cached_property, partial
 
 from msgspec.structs import replace
 
+from deedbox.api import SYSTEM_PATH
 from deedboxd.host.kernel import AT_FDCWD
-from deedboxd.host.repository import SYSTEM_PATH
 from deedboxd.policy import git_commands
 from deedboxd.policy.commands import Program
 from deedboxd.policy.judgement import Judgement

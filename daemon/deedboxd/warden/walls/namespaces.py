@@ -20,9 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NoReturn, TypeVar
 
+from deedbox.api import SYSTEM_PATH
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel
-from deedboxd.host.repository import SYSTEM_PATH
 
 T = TypeVar("T")
 

@@ -14,6 +14,7 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.dotenv import credential_stand_in, stand_in
 from deedboxd.policy.endpoints import host_port, parse_endpoint
+from deedboxd.policy.git import add_settings
 from deedboxd.policy.logins import login_for_request
 from deedboxd.policy.profile import Credential, Login
 
@@ -59,16 +60,11 @@ def _offer_to_git(credential: Credential, env: dict[str, str]) -> None:
     if not credential.env.isidentifier():
         return
     helper = f'!f() {{ echo username=x-access-token; echo "password=${credential.env}"; }}; f'
-    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
     for endpoint in map(parse_endpoint, credential.hosts):
         if isinstance(endpoint.host, str):
             site = host_port(endpoint.host, endpoint.ports[0]) if endpoint.ports else endpoint.host
             # The empty value drops the user's own helpers, whose stores are hidden.
-            for value in ("", helper):
-                env[f"GIT_CONFIG_KEY_{count}"] = f"credential.https://{site}.helper"
-                env[f"GIT_CONFIG_VALUE_{count}"] = value
-                count += 1
-            env["GIT_CONFIG_COUNT"] = str(count)
+            add_settings(env, [(f"credential.https://{site}.helper", value) for value in ("", helper)])
 
 
 def swap_in(name: bytes, value: bytes, tokens: Iterable[Token]) -> bytes:
