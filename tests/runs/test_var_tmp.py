@@ -36,3 +36,9 @@ def test_another_sessions_lock_there_holds_while_its_owner_lives(box):
     assert "whose owner is alive" in box.run("rm /var/tmp/db.pid").stderr
     box.cli("session", "end", "one")
     assert box.run("rm /var/tmp/db.pid").returncode == 0
+
+
+def test_a_ci_job_neither_sees_the_projects_nor_leaves_its_own(box):
+    box.run(f"touch {NOTE}")
+    assert box.cli("ci", "-c", f"test ! -e {NOTE} && touch {NOTE}-2").returncode == 0
+    assert not list(box.root.rglob(os.path.basename(NOTE) + "-2"))

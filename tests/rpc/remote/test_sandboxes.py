@@ -62,3 +62,11 @@ def test_a_remote_caller_can_only_narrow(server):
             assert sandbox.run("cat a.key; uname -a; echo > settings.json && echo wrote").stdout == b""
     with Sandbox(".", remote=server.remote(), policy={"limits": {"timeout": 0.3}}) as sandbox:
         assert sandbox.run("sleep 20").limit == "timeout"
+
+
+def test_callers_in_different_roots_share_no_var_tmp(server):
+    for job in ("1", "2"):
+        server.box.write(f"jobs/{job}/file", "")
+    client = server.client()
+    assert client.run("touch /var/tmp/one && test -e /var/tmp/one", root="jobs/1").status == 0
+    assert client.run("test -e /var/tmp/one", root="jobs/2").status == 1
