@@ -266,7 +266,7 @@ def test_the_diff_turns_a_copy_of_the_old_tree_into_the_new_one(worlds):
             world.run(12)
         after = as_git_sees(world.project)
         history = world.records.history(undoing.locate(world.records, world.context)[0])
-        files = undoing.policy_of(history.last().header, world.context, world.folders)
+        files = undoing.policy_of([history.last()], world.context, world.folders)
         diff = Diff(history, [history.last()], files, everything=False, with_binary=True)
         patch = b"".join(diff.patches())
         done = subprocess.run(["git", "apply", "--allow-empty"], input=patch, cwd=copy, capture_output=True)
