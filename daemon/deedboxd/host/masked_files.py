@@ -11,6 +11,7 @@ import stat
 from collections.abc import Sequence
 from functools import lru_cache
 
+from deedboxd.errors import Refusal
 from deedboxd.host import disk, kernel, repository
 from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.dotenv import Masked
@@ -40,11 +41,11 @@ def blob_names(content: bytes) -> tuple[str, ...]:
 
 
 def stored_in_git(folder: str, names: Sequence[str]) -> set[str]:
-    """Those of these names of objects that the folder's repository has."""
+    """Those of these names of objects that the folder's repository has. None, if git cannot tell."""
     asked = "".join(name.replace("\n", "?") + "\n" for name in names)
     try:
         told = repository.run_git(folder, "cat-file", "--batch-check=%(objecttype)", stdin=os.fsencode(asked))
-    except repository.GitFailed:
+    except Refusal:
         return set()
     return {name for name, kind in zip(names, told.split(b"\n"), strict=False) if kind == b"blob"}
 

@@ -24,6 +24,7 @@ _SETTINGS = {
 # For git's configuration, and for info/attributes.
 CONVERTER_SETTING = f'\n[diff "{FILTER}"]\n\ttextconv = cat\n'
 CONVERTER_LINES = "".join(f"\n{glob} diff={FILTER}\n" for glob in GLOBS)
+CONVERTER_LINES += "".join(f".env*.{binary} !diff\n" for binary in ("gpg", "age", "enc"))
 CONVERTING = ("log", "show", "diff", "blame", "annotate", "whatchanged", "reflog", "range-diff")
 # Where git puts a version for its converter, since git 2.36 and before.
 _VERSION = re.compile(r"/tmp/(?:.*/)?(?:git-blob-\w{6}/|\w{6}_)([^/]+)")
@@ -35,7 +36,7 @@ def way_to_mask(argv: Sequence[str]) -> Literal["convert", "binary", ""]:
     A command that takes no converter is told that the file is binary. A patch of it can still be applied.
     """
     subcommand = read_arguments("git", argv[1:]).subcommand
-    if subcommand in CONVERTING or "--textconv" in argv:
+    if subcommand in CONVERTING or (subcommand in ("grep", "cat-file") and "--textconv" in argv):
         return "convert"
     is_plain = subcommand in ("diff-tree", "diff-index", "format-patch")
     return "binary" if is_plain or (subcommand == "stash" and "show" in argv) else ""

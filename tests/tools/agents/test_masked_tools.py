@@ -19,6 +19,9 @@ def test_a_masked_file_is_neither_read_nor_overwritten(box):
         assert decision(box, agent, "read", ".env.example") != "deny"
     for use, path in (("write", "a/.env"), ("read", "~/.npmrc"), ("read", "~/.cache/tool/token")):
         assert decision(box, "claude", use, path) == "deny"
+    box.write(".npmrc", "//a.test/:_authToken=Zq81hTw0pLm3Vx7c\n")
+    box.host("git init -q; git remote add origin https://me:Zq81hTw0pLm3Vx7c@a.test/r")
+    assert [decision(box, "claude", "read", path) for path in (".npmrc", ".git/config")] == ["deny"] * 2
     box.host("deedbox allow API_TOKEN")
     assert decision(box, "claude", "read", "a/.env") != "deny"
 

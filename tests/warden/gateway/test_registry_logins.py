@@ -80,11 +80,14 @@ def test_git_fetches_with_the_login_of_its_remote_and_never_loses_it(box, site):
     site.token, url = TOKEN, f"https://me:{TOKEN}@a.test:{site.port}/o/r.git"
     box.host(f"git init -q; git remote add origin {url}; git init -q sub; git -C sub remote add a {url}")
     network(box, allow=[f"a.test:{site.port}"])
-    printed = works(box, "git fetch -q; git checkout -q main; git remote -v; cat .git/config sub/.git/config")
-    assert TOKEN not in printed and "origin" in printed
+    printed = works(box, "git fetch -q; git checkout -q main; git remote -v; git -C sub remote -v")
+    assert TOKEN not in printed and printed.count("a.test") == 4
+    result = box.run("cp -r sub copy; cat .git/config copy/.git/config")
+    assert TOKEN not in result.stdout and "real secrets of sub/.git/config" in result.stderr
     works(box, "git remote add mine https://a:b@b.test/x; git config user.name me")
     assert box.host("git remote get-url origin; git config user.name") == url + "\nme\n"
     assert "would lose its login" in box.run("mv sub moved").stderr
+    assert box.run("rm -rf sub").returncode == 0 and not (box.project / "sub").exists()
 
     push = "git push -q origin main:new"
     said = box.run(push).stderr

@@ -27,13 +27,13 @@ def is_converter(process: Process) -> bool:
 
 def refusal_to_print(context: CallContext, git: Process, cwd: str) -> Judgement | None:
     """Why git must not start, if its arguments ask for a version with a secret, as it is."""
-    masks, files = context.masks, context.policy.files
+    masks, files, root = context.masks, context.policy.files, context.policy.files.project.root
     for version in git_masking.named_versions(git.argv):
         flags = read_arguments("git", git.argv[1:]).flags
         moves = (flag.value or "" for flag in flags if flag.leading and flag.spellings[0] == "-C")
         folder, name = os.path.realpath(os.path.join(cwd, *moves)), version.rpartition(":")[2]
         top = checkout_top(folder, files.home)
-        if not top or not within(folder, files.project.root) or files.hiding(folder):
+        if not top or not (within(top, root) or within(root, top)) or files.hiding(folder):
             continue
         path = posixpath.normpath(posixpath.join(folder if name.startswith(("./", "../")) else top, name))
         content = repository.git_output(folder, "cat-file", "blob", "--end-of-options", version)
@@ -82,8 +82,8 @@ class MaskedGit:
         if way == "convert":
             return lines + git_masking.CONVERTER_LINES
         tracked = {each: file for each, file in here.items() if file.git != "ignore"}
-        places = git_masking.searched_places(git.argv)
-        searches_history = not all(self._context.view.mode(f"{top}/{word}") for word in places)
+        places = (f"{top}/{word}" for word in git_masking.searched_places(git.argv))
+        searches_history = not all(os.path.lexists(place) for place in places)
         for file in tracked.values() if searches_history else ():
             self._masks.note_read(file.path, file.names, git)
         return lines + (git_masking.binary_lines(tracked) if way == "binary" or searches_history else "")

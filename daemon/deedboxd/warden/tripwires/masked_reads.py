@@ -39,8 +39,8 @@ class MaskedReads:
         self._git = MaskedGit(context)
         # By thread, the file that its DRAFT_DESCRIPTOR stands for.
         self._compared: dict[int, str] = {}
-        # Whether a command has named a masked settings file. Tools read theirs as a matter of course.
-        self._names_settings = False
+        # For each file with a login, whether a command named it. Tools read theirs as a matter of course.
+        self._logins_read: dict[str, bool] = {}
 
     def concerns(self, path: str) -> bool:
         """Every read asks this."""
@@ -81,8 +81,8 @@ class MaskedReads:
             listed, where = first_few(names, _MAX_NAMED), self._places(paths)
             lines.append(f"masked {listed} in {where}. To give runs a real value: {command}")
         may_lack_login = failed and self._context.recorder.has_called_out
-        paths = list(filter(is_tool_settings, reads)) if may_lack_login or self._names_settings else []
-        paths += self._git.missed_logins() if may_lack_login else []
+        paths = [path for path, is_named in self._logins_read.items() if is_named or may_lack_login]
+        paths += (path for path in self._git.missed_logins() if may_lack_login and path not in paths)
         if paths:
             command = allow_command(Grant("files.show", self._files.spell(paths[0])), root)
             lines.append(
@@ -100,6 +100,8 @@ class MaskedReads:
         """The bytes to hand out in place of the file's, or else a judgement on opening the file itself."""
         is_git = self._context.is_git(process)
         if path.endswith(GIT_FILES):
+            if not is_git and path in self._context.launch.plan.without_logins:
+                self._note(path, (), process)
             return self._git.own_file(path, process) if is_git else ALLOW
         if not self._masks.covers(path):
             is_version = is_converter(process) and git_masking.version_name(path)
@@ -110,10 +112,14 @@ class MaskedReads:
             return self._for_git(path, process, masked is not None)
         if not masked:
             return ALLOW
-        self._masks.note_read(path, masked.names, process)
-        is_named = any(word.endswith(posixpath.basename(path)) for word in words)
-        self._names_settings |= is_named and is_tool_settings(path)
+        self._note(path, masked.names, process)
         return ALLOW if self._masks.is_mount(path) else masked.content
+
+    def _note(self, path: str, names: tuple[str, ...], process: Process) -> None:
+        self._masks.note_read(path, names, process)
+        if is_tool_settings(path) or path.endswith(GIT_FILES):
+            is_named = any(word.endswith(posixpath.basename(path)) for word in process.argv)
+            self._logins_read[path] = is_named or self._logins_read.get(path, False)
 
     def _for_git(self, path: str, process: Process, is_masked: bool) -> Judgement:
         known = self._masks.known.get(path)
