@@ -16,7 +16,7 @@ from deedboxd.policy.arguments import read_arguments
 from deedboxd.policy.secret_files import GLOBS, may_hold_secrets
 
 FILTER = "deedbox-masked"
-_SETTINGS = {
+FILTER_SETTINGS = {
     f"filter.{FILTER}.clean": f"git -c {FILTER}.keep cat-file blob :%f",
     f"filter.{FILTER}.smudge": "cat",
     f"filter.{FILTER}.required": "true",
@@ -66,13 +66,6 @@ def version_name(path: str) -> str:
     """The name of the file that may hold secrets, if the path is git's temporary copy of a version of one."""
     found = path.startswith("/tmp/") and _VERSION.fullmatch(path)
     return found[1] if found and may_hold_secrets("/" + found[1]) else ""
-
-
-def define_filter(env: dict[str, str]) -> None:
-    count = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
-    for number, (key, value) in enumerate(_SETTINGS.items(), count):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    env["GIT_CONFIG_COUNT"] = str(count + len(_SETTINGS))
 
 
 def ignore_lines(names: Iterable[str]) -> str:

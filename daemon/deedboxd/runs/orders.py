@@ -21,10 +21,11 @@ from deedboxd.host.diagnosis import explain_failure
 from deedboxd.host.held import Held
 from deedboxd.host.resources import STARTED_WITH, Resources
 from deedboxd.host.undo.store import JournalOrders
-from deedboxd.policy import git_masking
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.git import add_settings
+from deedboxd.policy.git_masking import FILTER_SETTINGS
 from deedboxd.policy.mount_plan import Mount, Plan
 from deedboxd.policy.profile import Network
 from deedboxd.policy.tls_trust import Trust
@@ -156,7 +157,7 @@ def _environment(spec: RunSpec, needs_git_filter: bool) -> dict[str, str]:
         if os.path.isabs(folder) and effective.files.write_entry(os.path.realpath(folder)).level != "write":
             env[name] = "/tmp/zsh" if name == "TMPPREFIX" else "/tmp"
     if needs_git_filter:
-        git_masking.define_filter(env)
+        add_settings(env, FILTER_SETTINGS.items())
     if spec.signing:
         spec.signing.tell_git(env)
     return spec.job.environment(env) if spec.job else env
