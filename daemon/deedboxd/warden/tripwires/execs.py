@@ -1,7 +1,7 @@
 """Decides an exec from the files that will really run: the program, its interpreter, a loader's target.
 
 It is a tripwire: it trusts the path and the arguments as it reads them, and the kernel then reads them again.
-It guarantees that each exec is logged with its chain, and that one which cannot be read fails.
+It guarantees that each program that starts is logged with its chain, and that an unreadable call fails.
 """
 
 import errno

@@ -46,17 +46,17 @@ class Connects:
         address = context.memory.read(call.pid, call.args[1], size)
         descriptor = descriptor_of(call.pid, call.args[0] & 0x7FFFFFFF)
         try:
-            attempt = _Attempt(context.listener, call, socket.socket(fileno=descriptor), address)
+            answer = _PendingConnect(context.listener, call, socket.socket(fileno=descriptor), address)
         except OSError:
             os.close(descriptor)
             raise
         try:
-            self._judge(call, attempt)
+            self._judge(call, answer)
         except OSError as error:
-            attempt(error.errno or errno.EACCES)
+            answer(error.errno or errno.EACCES)
 
-    def _judge(self, call: Call, attempt: "_Attempt") -> None:
-        context, address, connection = self._context, attempt.address, attempt.connection
+    def _judge(self, call: Call, answer: "_PendingConnect") -> None:
+        context, address, connection = self._context, answer.address, answer.connection
         actor = Actor(context.recorder, context.lineage.of(call.pid), call.id)
         # If the caller has gone, its number may be another process's, and so may all that was read.
         if not context.listener.is_waiting(call.id):
@@ -64,16 +64,16 @@ class Connects:
         (family,) = _FAMILY.unpack_from(address)
         peer = _peer(family, address)
         if family == socket.AF_UNIX == connection.family and address[2:3] not in (b"", b"\0"):
-            self._to_path(call, actor, os.fsdecode(address[2:].partition(b"\0")[0]), attempt)
+            self._judge_unix_path(call, actor, os.fsdecode(address[2:].partition(b"\0")[0]), answer)
         elif connection.family in (socket.AF_INET, socket.AF_INET6) and peer:
-            self._gateway.connect(actor, connection, peer, attempt)
+            self._gateway.connect(actor, connection, peer, answer)
         else:
             # Abstract sockets and netlink belong to the session's network namespace.
             if family == socket.AF_UNIX:
                 actor.record("connect", "@" + os.fsdecode(address[3:].rstrip(b"\0")), ALLOW)
-            attempt(0)
+            answer(0)
 
-    def _to_path(self, call: Call, actor: Actor, name: str, attempt: "_Attempt") -> None:
+    def _judge_unix_path(self, call: Call, actor: Actor, name: str, answer: "_PendingConnect") -> None:
         """Opens the socket's file once, judges that, and connects through the descriptor."""
         context = self._context
         try:
@@ -87,19 +87,19 @@ class Connects:
             if _is_socket(path):  # on the host, out of sight
                 actor.record("connect", path, self._refusal(path))
             raise
-        attempt.held.callback(os.close, file)
+        answer.resources.callback(os.close, file)
         status = os.fstat(file)
         if not stat.S_ISSOCK(status.st_mode) and not _is_socket(path):
-            attempt(errno.ECONNREFUSED)
+            answer(errno.ECONNREFUSED)
         elif self._is_granted(status) or unix_sockets.is_bound_in(self._namespaces, file, call.pid):
             actor.record("connect", path, ALLOW)
-            attempt.address = _FAMILY.pack(socket.AF_UNIX) + b"/proc/self/fd/%d" % file
-            attempt(0)
+            answer.address = _FAMILY.pack(socket.AF_UNIX) + b"/proc/self/fd/%d" % file
+            answer(0)
         elif context.policy.files.write_entry(path).level in ("private", "cache") or context.made.has(path):
-            attempt(errno.ECONNREFUSED)  # left behind by a server of the session's that has ended
+            answer(errno.ECONNREFUSED)  # left behind by a server of the session's that has ended
         else:
             actor.record("connect", path, self._refusal(path))
-            attempt(errno.EACCES)
+            answer(errno.EACCES)
 
     def _is_granted(self, status: os.stat_result) -> bool:
         for path in self._context.launch.sockets:
@@ -116,8 +116,8 @@ class Connects:
         return Judgement("deny", "the host's sockets are closed", OWN, grant=grant)
 
 
-class _Attempt:
-    """One connect() of a run's, from when it is read until it is answered. It is the gateway's `Proceed`."""
+class _PendingConnect:
+    """One connect() of a run's, from when it is read until it is answered. It is the gateway's `Answer`."""
 
     def __init__(self, listener: Listener, call: Call, connection: socket.socket, address: bytes) -> None:
         self._listener, self._call = listener, call
@@ -125,12 +125,12 @@ class _Attempt:
         self.interrupted: Future[None] = Future()
         self.interrupted.set_running_or_notify_cancel()  # so that nobody who waits for it can cancel it
         # What is let go when the call is answered.
-        self.held = ExitStack()
-        self.held.enter_context(connection)
+        self.resources = ExitStack()
+        self.resources.enter_context(connection)
         self._decided = threading.Lock()
         self._may_block = os.get_blocking(connection.fileno()) and connection.type != socket.SOCK_DGRAM
         if self._may_block:
-            self.held.enter_context(blocking.watching(listener, call, self._interrupt))
+            self.resources.enter_context(blocking.watching(listener, call, self._interrupt))
 
     def __call__(self, code: int, *, after: Callable[[], None] | None = None) -> None:
         """Fails the call with this errno, or for 0 makes it. Only the first decision counts."""
@@ -175,7 +175,7 @@ class _Attempt:
 
     def _answer(self, code: int, after: Callable[[], None] | None) -> None:
         try:
-            with self.held:
+            with self.resources:
                 if after:
                     after()
         finally:

@@ -30,7 +30,7 @@ class CallContext(Struct, frozen=True):
     masks: Masks
 
     def is_git(self, process: Process) -> bool:
-        """Whether it runs a git that no run could have written."""
+        """Whether its last exec, as the tripwire read it, named a git that no run could have written."""
         named = process.path.endswith("/git")
         return named and self.policy.files.write_entry(process.path).level == "read_only"
 

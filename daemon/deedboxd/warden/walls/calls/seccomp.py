@@ -37,13 +37,13 @@ WATCHED = (
 # Git gets a guarded file's draft under this number, and these calls on it show that the draft is finished.
 DRAFT_DESCRIPTOR = 251
 ON_DRAFTS = ("close", "fstat", "newfstatat")
-# The watcher refuses these whatever their arguments point to, and logs them.
+# The warden refuses these whatever their arguments point to, and logs them.
 REFUSED = {
     "io_uring_setup": errno.ENOSYS,  # does I/O without system calls
     "add_key": errno.ENOSYS,  # the keyrings are those of the user's login
     "keyctl": errno.ENOSYS,
     "request_key": errno.ENOSYS,
-    "userfaultfd": errno.EPERM,  # makes a race with the watcher easy to win
+    "userfaultfd": errno.EPERM,  # makes a race with the warden easy to win
     "open_by_handle_at": errno.EPERM,
     "bpf": errno.EPERM,
     "syslog": errno.EPERM,
@@ -127,7 +127,7 @@ def install(bpf: bytes) -> int:
     code = ctypes.create_string_buffer(bpf)
     flags = (
         SECCOMP_FILTER_FLAG_NEW_LISTENER
-        # A call that the watcher has read is not interrupted, so it is never restarted and logged twice.
+        # A call that the warden has read is not interrupted, so it is never restarted and logged twice.
         | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
         | SECCOMP_FILTER_FLAG_SPEC_ALLOW
     )

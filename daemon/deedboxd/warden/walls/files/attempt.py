@@ -1,4 +1,4 @@
-"""One try at one change to a file. This is where a write is decided.
+"""One try at one change to a file: it asks the policy, enforces the answer, and makes the change.
 
 `finding` gives an attempt its places, and `opening` and `changing` know each kind of call. All of them go
 the same way: fail as the kernel would where the change is impossible, have `judge` ask the policy about the

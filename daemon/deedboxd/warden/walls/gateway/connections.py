@@ -30,7 +30,7 @@ from deedboxd.warden.network.queries import Queries
 from deedboxd.warden.network.relay import both, pass_on_end, pump, reset
 from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway.dial import Upstream, dial
-from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
+from deedboxd.warden.walls.gateway.flow import Answer, Flow, RunNetwork
 from deedboxd.warden.walls.gateway.host_check import Forbidden, HostCheck, Malformed
 from deedboxd.warden.walls.gateway.namespace import ROUTED, mark
 from deedboxd.warden.walls.gateway.resolver import Resolver
@@ -73,7 +73,7 @@ class Connections:
                 asyncio.run_coroutine_threadsafe(self._flush(run), self._loop).result(_FLUSH_SECONDS + 1)
 
     def connect(
-        self, run: RunNetwork, actor: Actor, sock: socket.socket, address: Host, port: int, proceed: Proceed
+        self, run: RunNetwork, actor: Actor, sock: socket.socket, address: Host, port: int, answer: Answer
     ) -> None:
         """Judges a TCP connect() that would leave the session, by the name that the address was given for."""
         host = self.resolver.name_of(address) or address
@@ -87,18 +87,18 @@ class Connections:
             "connect",
             flow.target,
             judgement,
-            lambda final: self._soon(self._answer_by, self._begin(flow, sock, proceed, final), proceed),
+            lambda final: self._soon(self._answer_by, self._begin(flow, sock, answer, final), answer),
         )
 
-    def connect_neighbour(self, flow: Flow, sock: socket.socket, proceed: Proceed) -> None:
-        self._soon(self._answer_by, self._begin(flow, sock, proceed, flow.judgement), proceed)
+    def connect_neighbour(self, flow: Flow, sock: socket.socket, answer: Answer) -> None:
+        self._soon(self._answer_by, self._begin(flow, sock, answer, flow.judgement), answer)
 
-    def connect_resolver(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
-        self._soon(self._answer_by, self._serve_lookups(actor, sock, proceed), proceed)
+    def connect_resolver(self, actor: Actor, sock: socket.socket, answer: Answer) -> None:
+        self._soon(self._answer_by, self._serve_lookups(actor, sock, answer), answer)
 
-    def _answer_by(self, work: Coroutine[Any, Any, None], proceed: Proceed) -> None:
+    def _answer_by(self, work: Coroutine[Any, Any, None], answer: Answer) -> None:
         """Runs the work that answers a connect(). If it fails or is cancelled first, so does the call."""
-        self._spawn(work).add_done_callback(lambda _: proceed(errno.ECONNABORTED))
+        self._spawn(work).add_done_callback(lambda _: answer(errno.ECONNABORTED))
 
     def _soon(self, work: Callable[..., object], *arguments: object) -> None:
         self._loop.call_soon_threadsafe(work, *arguments)
@@ -129,17 +129,17 @@ class Connections:
         run = runs.get(actor.run) if actor else next(reversed(runs.values()), None)
         return self.resolver.answer(packet, run.policy if run else None, actor)
 
-    async def _serve_lookups(self, actor: Actor, sock: socket.socket, proceed: Proceed) -> None:
+    async def _serve_lookups(self, actor: Actor, sock: socket.socket, answer: Answer) -> None:
         if sock.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) != socket.SOCK_STREAM:
             self._queries.expect(actor, mark(sock))
-            proceed(0)
+            answer(0)
         elif self._route():
-            proceed(errno.ECONNREFUSED)
+            answer(errno.ECONNREFUSED)
         else:
             with contextlib.suppress(OSError):
-                await self._queries.serve_stream(actor, await self._admit(sock, proceed))
+                await self._queries.serve_stream(actor, await self._admit(sock, answer))
 
-    async def _begin(self, flow: Flow, sock: socket.socket, proceed: Proceed, judgement: Judgement) -> None:
+    async def _begin(self, flow: Flow, sock: socket.socket, answer: Answer, judgement: Judgement) -> None:
         flow.judgement = judgement
         if len(self._flows) >= MAX_CONNECTIONS:
             flow.judgement = refusal(f"a session may hold {MAX_CONNECTIONS} connections")
@@ -147,17 +147,17 @@ class Connections:
             flow.judgement = self._route() or judgement
         if flow.judgement.action == "deny":
             flow.record()
-            proceed(errno.ECONNREFUSED)
+            answer(errno.ECONNREFUSED)
         else:
-            self._flows[flow] = self._spawn(self._carry(flow, sock, proceed))
+            self._flows[flow] = self._spawn(self._carry(flow, sock, answer))
             await self._flows[flow]
 
-    async def _admit(self, sock: socket.socket, proceed: Proceed) -> socket.socket:
+    async def _admit(self, sock: socket.socket, answer: Answer) -> socket.socket:
         """Lets the caller connect, and returns the gateway's end of that connection."""
         ticket = mark(sock, ROUTED)
         self._tickets[ticket] = self._loop.create_future()
         try:
-            proceed(0)
+            answer(0)
             async with asyncio.timeout(_TICKET_SECONDS):
                 return await self._tickets[ticket]
         finally:
@@ -171,20 +171,20 @@ class Connections:
         else:
             reset(client)
 
-    async def _carry(self, flow: Flow, sock: socket.socket, proceed: Proceed) -> None:
+    async def _carry(self, flow: Flow, sock: socket.socket, answer: Answer) -> None:
         """The life of an allowed connection: dial, let the caller connect, relay, log and close."""
         dialing = self._loop.create_task(_dial_and_record(flow))
         try:
             # A quick failure becomes connect()'s own. A program with an event loop cannot wait long for it.
             await asyncio.wait(
-                (dialing, asyncio.wrap_future(proceed.interrupted)),
+                (dialing, asyncio.wrap_future(answer.interrupted)),
                 timeout=5 if os.get_blocking(sock.fileno()) else 0.01,
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if dialing.done() and isinstance(error := dialing.exception(), OSError):
-                proceed(error.errno if error.errno in _DIAL_ERRORS else errno.EHOSTUNREACH)
+                answer(error.errno if error.errno in _DIAL_ERRORS else errno.EHOSTUNREACH)
                 return
-            flow.client = await self._admit(sock, proceed)
+            flow.client = await self._admit(sock, answer)
             await _exchange(flow, flow.client, await dialing)
             flow.record()
             flow.client.close()

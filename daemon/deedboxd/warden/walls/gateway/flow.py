@@ -19,7 +19,7 @@ from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway.credentials import Token
 
 
-class Proceed(Protocol):
+class Answer(Protocol):
     """The answer to a connect() that waits. Only the first one counts."""
 
     # Done once a signal is pending for the caller, who then wants an answer at once.

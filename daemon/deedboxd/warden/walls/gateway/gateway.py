@@ -1,4 +1,4 @@
-"""Decides each connect() to an IP address. It is the only way out of a session's network namespace.
+"""Takes each connect() to an IP address. It is the only way out of a session's network namespace.
 
 `walls.connects` hands over every such call. One that stays inside is settled here. The first that needs
 more, or the first DNS query, starts `Connections`, so a session that stays off the network never starts it.
@@ -33,7 +33,7 @@ from deedboxd.warden.network.loopback import OWN_ADDRESS, RESOLVER, Inside
 from deedboxd.warden.network.servers import Servers
 from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls.gateway import credentials
-from deedboxd.warden.walls.gateway.flow import Flow, Proceed, RunNetwork
+from deedboxd.warden.walls.gateway.flow import Answer, Flow, RunNetwork
 from deedboxd.warden.walls.gateway.namespace import bring_up
 
 if TYPE_CHECKING:
@@ -95,8 +95,8 @@ class Gateway:
         if self._started.done():
             self._connections().flush(run)
 
-    def connect(self, actor: Actor, sock: socket.socket, address: tuple[Any, ...], proceed: Proceed) -> None:
-        """Decides a connect(). Calls `proceed` once, or raises OSError."""
+    def connect(self, actor: Actor, sock: socket.socket, address: tuple[Any, ...], answer: Answer) -> None:
+        """Decides a connect(). Calls `answer` once, or raises OSError."""
         ip, port = parse_host(address[0]), address[1]
         run = self._runs.get(actor.run)
         if run is None or not isinstance(ip, Address):
@@ -104,25 +104,25 @@ class Gateway:
         is_local = is_loopback(ip) or ip == OWN_ADDRESS
         is_stream = sock.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM
         if is_stream and not _is_closed(sock):
-            proceed(0)  # programs call connect() again to learn how the first call went
+            answer(0)  # programs call connect() again to learn how the first call went
         elif (str(ip), port) == RESOLVER:
-            self._connections().connect_resolver(actor, sock, proceed)
+            self._connections().connect_resolver(actor, sock, answer)
         elif not is_stream:
             # getaddrinfo connects to the addresses that it sorts, and QUIC falls back to TCP.
             if not is_local and port:
                 self._note_datagram(run, actor, ip, port)
-            proceed(0 if is_local else errno.ENETUNREACH)
+            answer(0 if is_local else errno.ENETUNREACH)
         elif is_local and run.policy.judge_host_port(port).action != "allow":
             if neighbour := self.servers.reach_neighbour(actor.run, port):
                 flow = Flow(run, actor, "localhost", port, _NEIGHBOURS, neighbour)
-                self._connections().connect_neighbour(flow, sock, proceed)
+                self._connections().connect_neighbour(flow, sock, answer)
                 return
             # It stays in the session. A ticket from an earlier connect() would lead it out.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, 0)
-            proceed(0, after=partial(self._note_local, run, actor, sock, ip, port))
+            answer(0, after=partial(self._note_local, run, actor, sock, ip, port))
         else:
             host = "localhost" if ip == OWN_ADDRESS else ip
-            self._connections().connect(run, actor, sock, host, port, proceed)
+            self._connections().connect(run, actor, sock, host, port, answer)
 
     def _note_datagram(self, run: RunNetwork, actor: Actor, ip: Address, port: int) -> None:
         name = self._connections().resolver.name_of(ip) if self._started.done() else None
