@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedboxd.config.code_guards import check_write_grants, code_guards
+from deedboxd.config.extra_folders import COMMAND_LINE, settings_files
 from deedboxd.config.grants import GRANTED
 from deedboxd.config.home import HomeView, home_view
 from deedboxd.config.job_places import own_folders, step_entries, step_mounts
@@ -22,6 +23,7 @@ from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import GitSettings, git_settings
 from deedboxd.host.glob_matches import finder, top_matches
 from deedboxd.host.own_paths import names_in
+from deedboxd.host.project_root import checkout_top
 from deedboxd.host.stat_cache import StatCache, Tree
 from deedboxd.policy import file_entries
 from deedboxd.policy.agent_rules import Rule
@@ -107,14 +109,22 @@ class FileFacts(StatCache):
         real = self.real(base)
         if real == base or entry.level in ("hide", "read_only", "show"):
             yield entry
-        # `deedbox allow` stores real paths, so a link in one came later.
-        if real != base and not _is_device(real) and entry.source != GRANTED:
-            # A run could have planted a link in a writable folder, so a grant never follows one there.
-            planted = any(base != folder and within(base, folder) for folder in writable)
-            if entry.level in ("hide", "read_only") or not planted:
-                yield _moved_to(entry, real)
+        is_linked = real != base and not _is_device(real)
+        if is_linked and (entry.level in ("hide", "read_only") or not self._may_be_planted(entry, writable)):
+            yield _moved_to(entry, real)
         if entry.level == "hide" and not entry.pattern.glob and entry.rank != GUARD_RANK:
             yield from (_moved_to(entry, target) for target in self._linked_files(real))
+
+    def _may_be_planted(self, grant: FileEntry, writable: Sequence[str]) -> bool:
+        """Whether a run, of this project or another, or a clone could have made a link on a grant's path."""
+        base, context = grant.pattern.base, self._context
+        agents_files = (file.path for file in settings_files(self._project, context))
+        if grant.source in (GRANTED, COMMAND_LINE, *agents_files):
+            return True  # these were real paths when they were accepted
+        if any(base != folder and within(base, folder) for folder in writable):
+            return True
+        checkouts = {checkout_top(os.path.dirname(link), context.home) for link in disk.links_on(base)}
+        return bool(checkouts - {None, context.home})
 
     def _behind_matches(self, entries: Sequence[FileEntry]) -> Iterator[FileEntry]:
         """Entries for where a glob's match leads, as in `.envrc -> conf/rc`."""

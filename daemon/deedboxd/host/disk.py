@@ -14,6 +14,7 @@ from deedboxd.policy.patterns import within
 
 MAX_BYTES = 1 << 20
 _PATH_MAX = 4096
+_MAX_LINKS = 40
 
 
 class FileState(NamedTuple):
@@ -143,6 +144,16 @@ def replace(path: str, content: bytes, mode: int) -> None:
 def is_projects_own(real: str, root: str) -> bool:
     """Whether a resolved path could have come with a clone. An error quotes no other file that it names."""
     return within(real, root) and "/.git/" not in real[len(root) :]
+
+
+def links_on(path: str) -> Iterator[str]:
+    """Each symlink that is followed on the way to where an absolute path leads."""
+    for _ in range(_MAX_LINKS):
+        link = next(filter(os.path.islink, reversed(list(upwards(path)))), None)
+        if not link:
+            return
+        yield link
+        path = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)) + path[len(link) :])
 
 
 def upwards(folder: str) -> Iterator[str]:

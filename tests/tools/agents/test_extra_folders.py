@@ -30,6 +30,25 @@ def test_the_users_settings_count_at_once_and_for_that_agent(box):
     assert (writable(box, "codex"), writable(box, "gemini")) == (["flag"], ["later"])
 
 
+@pytest.mark.parametrize("given_by", ["settings", "profile"])
+def test_a_link_that_another_projects_run_plants_leads_nowhere(box, given_by):
+    diary = box.write(box.home / "Documents/diary", "mine")
+    box.host("mkdir -p ~/other/out; ln -s Documents ~/linked")
+    if given_by == "settings":
+        box.write(box.home / ".claude/settings.json", claude("~/other/out"))
+    else:
+        box.host("git init -q ~/other")
+        box.profile('files.write = ["~/other/out"]\nfiles.show = ["~/other/out"]')
+    text = "cat ~/other/out/diary ~/Documents/diary; touch ~/other/out/x ~/Documents/y"
+    box.run(text, "--agent", "claude")
+    assert (box.home / "other/out/x").exists()
+    assert box.run("rm -r out; ln -s ../Documents out", cwd=box.home / "other").returncode == 0
+    assert box.run(text, "--agent", "claude").stdout == ""
+    assert list(diary.parent.iterdir()) == [diary]
+    box.profile('files.write = ["~/linked"]\nfiles.show = ["~/linked"]')
+    assert box.run("cat ~/Documents/diary").stdout == "mine"
+
+
 def test_a_projects_wait_for_trust_which_outlasts_a_switch_of_branch(box):
     box.write(".claude/settings.json", claude("~/clones", "~/.ssh"))
     assert writable(box, "claude") == []
