@@ -134,6 +134,8 @@ class Question(Struct):
     run: str
     question: int
     deed: Deed
+    # Of an exec, the folder that it starts in.
+    folder: str = ""
 
 
 class Withdrawn(Struct):

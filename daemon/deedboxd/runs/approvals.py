@@ -35,6 +35,8 @@ _NOTES = {
     "no": "a person said no",
 }
 _MAX_MISSED = 256
+# A yes that was not used by then must not surprise some later command.
+UNUSED_SECONDS = 3600
 _NOBODY = "nobody was there to ask; keep `deedbox approve` open in another terminal"
 
 
@@ -50,6 +52,8 @@ class Asked(Struct, frozen=True):
     reply: Callable[[Choice, str], None]
     # The warden's number for it, if a process is paused.
     question: int | None = None
+    # Of an exec, the folder that it starts in.
+    folder: str = ""
 
 
 class Pending(Struct):
@@ -67,10 +71,18 @@ class Pending(Struct):
         return self.asked.tracked.record.session == session_name
 
     def brief(self) -> str:
-        return subject(self.asked.deed)[:200]
+        return subject(self.asked.deed)[:200] + self.place()
+
+    def place(self) -> str:
+        """Where an exec starts, unless that is the project's root."""
+        folder, project = self.asked.folder, self.asked.tracked.record.project
+        return "" if folder in ("", project) else f" in {folder.removeprefix(project + '/')}"
 
     def line(self) -> str:
-        return printable(f"waiting for approval of {self.brief()} (deedbox approve {self.id})")
+        deed = self.asked.deed
+        # A yes may open the whole folder, where the deed names one file.
+        scope = f": {deed.note}" if deed.rule == UNLISTED_PATH else ""
+        return printable(f"waiting for approval of {self.brief()} (deedbox approve {self.id}){scope}")
 
 
 def subject(deed: Deed) -> str:
@@ -89,9 +101,9 @@ def _identity(deed: Deed) -> tuple[str | None, str, str]:
     return deed.rule, deed.target, subject(deed)
 
 
-def _same(questions: Iterable[Pending], session: object, deed: Deed) -> Pending | None:
-    in_session = (each for each in questions if each.session is session)
-    return next((each for each in in_session if _identity(each.asked.deed) == _identity(deed)), None)
+def _same(questions: Iterable[Pending], session: object, asked: Asked) -> Pending | None:
+    here = (each for each in questions if each.session is session and each.asked.folder == asked.folder)
+    return next((each for each in here if _identity(each.asked.deed) == _identity(asked.deed)), None)
 
 
 class Approvals:
@@ -116,7 +128,8 @@ class Approvals:
         if deed.grant and deed.rule == "network.allow":
             with suppress(Refusal):  # no profile could name that host
                 lasting = [as_setting(deed.grant)]
-        asked = Asked(tracked, log.mask(run.id, run.command), deed, lasting, reply, question.question)
+        command = log.mask(run.id, run.command)
+        asked = Asked(tracked, command, deed, lasting, reply, question.question, question.folder)
         if line := self.put(session, asked):
             tracked.tell(line)
 
@@ -127,7 +140,8 @@ class Approvals:
             if _scope(asked.deed) in self._granted.get(session, ()):
                 asked.reply("session", _NOTES["session"])
                 return ""
-            if earlier := _same(self._passes, session, asked.deed):
+            self._passes = [each for each in self._passes if time.time() < each.deadline]
+            if earlier := _same(self._passes, session, asked):
                 self._passes.remove(earlier)
                 asked.reply("once", _NOTES["once"])
                 return ""
@@ -176,6 +190,7 @@ class Approvals:
         with self._lock:
             pending = self.find(name)
             if self._missed.pop(name, None) and choice == "once":
+                pending.deadline = time.time() + UNUSED_SECONDS
                 self._passes.append(pending)
             self._settle(name, choice, _NOTES[choice])
             # A paused deed's run keeps its policy, so its session must remember the answer.
@@ -220,7 +235,7 @@ class Approvals:
     def _miss(self, pending: Pending) -> None:
         """What a grant would lift is left to `deedbox allow`. Call it with the lock held."""
         asked = pending.asked
-        if not asked.lasting and not _same(self._missed.values(), pending.session, asked.deed):
+        if not asked.lasting and not _same(self._missed.values(), pending.session, asked):
             self._missed[pending.id] = pending
             if len(self._missed) > _MAX_MISSED:
                 del self._missed[next(iter(self._missed))]

@@ -12,10 +12,8 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from deedboxd.policy.profile import Setting
+from deedboxd.runs.approvals import UNUSED_SECONDS
 from deedboxd.runs.sessions import Session
-
-# A yes that was not used by then must not surprise some later command.
-UNUSED_SECONDS = 3600
 
 
 class _Brief(Struct, frozen=True):

@@ -101,6 +101,8 @@ def test_a_deed_that_nobody_was_asked_about_is_shown_and_approved_for_its_next_t
     assert send(box, approve, mode="bypassPermissions").decision == "deny"
     assert "just once, approve `uname -s`" in say_yes(box, approve + " once")
     assert agent(box, "uname -s", "other").stdout == agent(box, "uname -m").stdout == ""
+    assert agent(box, "mkdir sub; cd sub; uname -s").stdout == ""
+    assert "next try of uname -s in sub: " in send(box, "uname -s", "PostToolUseFailure").raw["systemMessage"]
     assert agent(box, "uname -s").stdout == "Linux\n"
     say_yes(box, offered("uname -s") + " session")
     assert agent(box, "uname -m && uname -s").returncode == 0

@@ -50,6 +50,7 @@ def test_a_person_is_asked_about_an_unlisted_path_and_the_yes_holds_as_long_as_t
         assert box.run("touch listed").returncode == 0
         asked, told = answered(box, "touch ~/a", "once")
         assert asked["action"] == f"write {box.home}/a" and "Run the command again" in told
+        assert f"a yes lets later runs read and write {box.home}/a" in told
         assert not (box.home / "a").exists() and works("a")
         assert "a person said no" in answered(box, "touch ~/a", "no")[1]
         answered(box, "touch ~/b", "session")

@@ -111,7 +111,9 @@ def _for_approval(words: list[str], daemon: Daemon, session: str) -> Request:
         return f"approved {pending.brief()}. If it was denied, run the command again."
 
     program = f" ({deed.target})" if deed.kind == "exec" else ""
-    question = f"just once, approve `{subject(deed)}`{program}, which {deed.rule} asks about?"
+    question = (
+        f"just once, approve `{subject(deed)}`{program}{pending.place()}, which {deed.rule} asks about?"
+    )
     if choice == "session":
         question = f"for the rest of this conversation, approve what {deed.rule} asks about, such as "
         question += f"`{subject(deed)}`?"

@@ -1,6 +1,7 @@
 """Sends a run's deeds to the daemon, folded and in batches, and puts its questions to a person."""
 
 import itertools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -77,8 +78,9 @@ class Recorder:
         elif len(self._questions) >= MAX_QUESTIONS:
             then(replace(judgement, action="deny", note=f"{MAX_QUESTIONS} questions are waiting already"))
         else:
+            folder = os.readlink(f"/proc/{process.pid}/cwd") if kind == "exec" else ""
             self._questions[number := next(self._numbers)] = (judgement, then, call)
-            self._link.send(Question(self.run, number, self._deed(process, kind, target, judgement)))
+            self._link.send(Question(self.run, number, self._deed(process, kind, target, judgement), folder))
 
     def answer(self, answer: Answer) -> None:
         if waiting := self._questions.pop(answer.question, None):
