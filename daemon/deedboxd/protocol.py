@@ -4,6 +4,7 @@ Both ends are Deedbox's own, and no run holds the socket, so messages are pickle
 """
 
 import pickle
+import signal
 import socket
 import struct
 import threading
@@ -22,6 +23,8 @@ from deedboxd.policy.tls_trust import Trust
 
 # The command line that bubblewrap's own processes are given, by which the daemon knows them.
 BUBBLEWRAP_TITLE = b"bwrap"
+# Those by which a caller asks a command to end.
+ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _LENGTH = struct.Struct("I")
 
 

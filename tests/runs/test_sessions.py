@@ -1,8 +1,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
 
 from box import wait_for
-from deedboxd.policy.context import Project
+from deedbox.api.v1.runs_pb2 import Start
+from deedboxd.errors import Refusal
+from deedboxd.policy.context import Context, Project
+from deedboxd.policy.profile import Setting
+from deedboxd.runs import launching
 from deedboxd.runs.approvals import Approvals
 from deedboxd.runs.sessions import Sessions
 
@@ -25,6 +32,24 @@ def test_callers_that_begin_one_session_at_once_share_it(tmp_path):
             opened = list(pool.map(sessions.open, "ssst", [Project(str(tmp_path))] * 4))
         assert opened[0] is opened[1] is opened[2] is not opened[3]
         assert len(sessions.all()) == 2
+    finally:
+        sessions.close()
+
+
+def test_grants_do_not_follow_a_run_into_a_session_that_began_in_another_project(tmp_path):
+    sessions, theirs = Sessions(str(tmp_path), Approvals()), Project(str(tmp_path))
+    daemon, start = SimpleNamespace(sessions=sessions), Start(session="s", text=b"true")
+
+    def caller(project, *granted):
+        return launching.Caller(Context("/", "/", {}, vouched=granted), project)
+
+    ours, grant = Project(str(tmp_path / "ours")), Setting("files.write", "~/out", "deedbox allow")
+    try:
+        sessions.open("s", theirs)
+        assert launching.project_of_run(daemon, start, caller(ours)) == theirs
+        assert launching.project_of_run(daemon, start, caller(theirs, grant)) == theirs
+        with pytest.raises(Refusal, match="begun in another project"):
+            launching.prepare(daemon, start, caller(ours, grant))
     finally:
         sessions.close()
 

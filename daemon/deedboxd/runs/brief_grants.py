@@ -45,6 +45,12 @@ class BriefGrants:
         with self._lock:
             return tuple(dict.fromkeys(each.setting for each in self._matching(root, session_name)))
 
+    def lasting(self, root: str, session_name: str) -> tuple[Setting, ...]:
+        """Those that last for the session, and so can be used without being spent."""
+        with self._lock:
+            found = self._matching(root, session_name)
+        return tuple(dict.fromkeys(each.setting for each in found if each.lasts))
+
     @contextmanager
     def taken(self, root: str, session_name: str) -> Iterator[tuple[Setting, ...]]:
         """The grants for a run that is being prepared. If that is refused, they wait for the next."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from deedbox.api.folders import Folders
 from deedboxd.host.state_file import read_state, write_state
+from deedboxd.policy.patterns import within
 
 _VERSION = 1
 _KEEP_SECONDS = 90 * 86400
@@ -25,6 +26,8 @@ class Conversation(msgspec.Struct, frozen=True):
     head: str = ""
     # The other folders that the agent's command line named, when its hook last called.
     added: tuple[str, ...] = ()
+    # The same, as they were typed.
+    typed: tuple[str, ...] = ()
 
 
 def find(folders: Folders, session: str) -> Conversation | None:
@@ -33,13 +36,21 @@ def find(folders: Folders, session: str) -> Conversation | None:
     return found if found and os.path.isdir(found.folder) else None
 
 
-def join(folders: Folders, session: str, origin: str, added: tuple[str, ...]) -> Conversation:
+def join(folders: Folders, session: str, origin: str, typed: tuple[str, ...]) -> Conversation:
     """The conversation, which begins at `origin` if it is new, or is resumed after its folder has gone."""
     with _lock:
         if (found := _load(folders, session)) and (found.folder == origin or os.path.isdir(found.folder)):
-            return found if found.added == added else _save(folders, session, replace(found, added=added))
+            now = _with_folders(found, origin, typed)
+            return found if now == found else _save(folders, session, now)
         _forget_old(folders)
-        return _save(folders, session, Conversation(origin, added=added))
+        return _save(folders, session, _with_folders(Conversation(origin), origin, typed))
+
+
+def _with_folders(conversation: Conversation, origin: str, typed: tuple[str, ...]) -> Conversation:
+    """A relative name is resolved when it is first heard, since the agent may change its folder later."""
+    paths = {name: name if within(name, "~") else os.path.join(origin, name) for name in typed}
+    paths.update(zip(conversation.typed, conversation.added, strict=False))
+    return replace(conversation, added=tuple(paths[name] for name in typed), typed=typed)
 
 
 def tell_head(folders: Folders, session: str, head: str) -> None:

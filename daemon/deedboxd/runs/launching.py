@@ -105,6 +105,8 @@ def project_of_run(daemon: Daemon, start: runs_pb2.Start, caller: Caller) -> Pro
     project = daemon.sessions.project_of(start.session) or caller.project or context.project
     if project and context.project and not _is_same_place(project, context.project):
         raise Refusal("the session began in another project or root. End it, or choose another name")
+    if project and caller.project and context.vouched and project.root != caller.project.root:
+        raise Refusal("the session has just begun in another project, and this run's grants are not for that")
     if project:
         return project
     conversation = conversations.find(daemon.folders, start.session)

@@ -5,16 +5,18 @@ command's server. Another conversation's, as after /clear, is in another list of
 """
 
 import os
-import shlex
 import signal
+import socket
+import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from deedbox.api import RUN_VARIABLE
-from deedbox.api.text import shortened
+from deedbox.api.folders import short_path
+from deedbox.api.text import printable, shortened
 from deedboxd.errors import Refusal
 from deedboxd.host import procfs
 from deedboxd.runs.processes import list_processes
@@ -27,45 +29,62 @@ _MAX_LINES = 5
 _GRACE_SECONDS = 3
 
 
-class _Server(NamedTuple):
+class Server(NamedTuple):
+    session: Session
+    port: int
     # The host's numbers of the processes that listen on the port.
     pids: list[int]
-    command: str
+    # Without its arguments, which may hold a secret that another conversation must not hear.
+    program: str
 
 
 def server_lines(own: Session, sessions: Sequence[Session], run: Tracked) -> list[str]:
     """How to stop each server that an ended run may have looked for, or whose port it has taken as well."""
     programs = run.programs & _PROCESS_FINDERS
     # Looking takes milliseconds. The warden has a line for each new server, so the rest can be spared it.
-    if not programs and not (own.servers and run.exited and run.exited.notices):
+    if not programs and not (run.servers and run.exited and run.exited.notices):
         return []
-    lines, ours = [], _servers([own])
+    lines, ours = [], _servers(own)
     for port, server in ours.items() if programs & _PORT_FINDERS else ():
         with suppress(OSError):
             if not _is_of_run(server.pids[0], run.record.id):
                 pids = " ".join(str(procfs.status_numbers(pid, "NSpid")[-1]) for pid in server.pids)
                 fact = f"{min(programs & _PORT_FINDERS)} cannot see an earlier command's server"
-                lines.append(f"{fact}. `{server.command}` has port {port}. To stop it: kill {pids}")
-    for port, server in _servers(_neighbours(own, sessions)).items():
+                lines.append(f"{fact}. `{server.program}` has port {port}. To stop it: kill {pids}")
+    for port, (server, *_) in _shared(own, sessions, run.servers).items():
         if programs or port in ours:
-            fact = f"another conversation's `{server.command}` has port {port}, out of this one's sight"
+            fact = f"another conversation's `{server.program}` has port {port}, out of this one's sight"
             lines.append(f"{fact}. To stop it: deedbox session stop {port}")
     return lines[:_MAX_LINES]
 
 
-def stop_server(own: Session, sessions: Sequence[Session], port: int) -> str:
-    """Ends what serves the port in the project's other conversations, or else in this one. Says what."""
-    others = _neighbours(own, sessions)
-    holders = others if port in _servers(others) else [own]
-    found = _servers(holders).get(port)
+def find_server(own: Session, sessions: Sequence[Session], port: int) -> Server:
+    """The one that another conversation of the project shares on the port, or else this one's own."""
+    folder = own.servers
+    others = _shared(own, sessions, folder).get(port, [])
+    if len(others) > 1:
+        warden = _listening_warden(f"{folder}/{port}")
+        if reached := [server for server in others if server.session.warden.pid == warden]:
+            return reached[0]
+        names = ", ".join(server.session.name for server in others)
+        raise Refusal(
+            f"several conversations have a server on port {port}, and this one reaches none of them: "
+            f"{names}. The user can end one with: deedbox session end NAME"
+        )
+    found = others[0] if others else _servers(own).get(port)
     if not found:
         raise Refusal(f"no conversation of this project has a server on port {port}")
+    return found
+
+
+def stop_server(server: Server) -> None:
+    session, port = server.session, server.port
     for number in (signal.SIGTERM, signal.SIGKILL):
-        _signal(holders, port, number)
+        _signal(session, port, number)
         deadline = time.monotonic() + _GRACE_SECONDS
         while time.monotonic() < deadline:
-            if port not in _servers(holders):
-                return f"stopped `{found.command}`, which had port {port}"
+            if port not in _servers(session):
+                return
             time.sleep(0.05)
     raise Refusal(f"port {port} still has a server, so something may be starting it again")
 
@@ -74,27 +93,46 @@ def _is_of_run(pid: int, run: str) -> bool:
     return f"{RUN_VARIABLE}={run}".encode() in Path(f"/proc/{pid}/environ").read_bytes()
 
 
-def _signal(sessions: Sequence[Session], port: int, number: int) -> None:
-    server = _servers(sessions).get(port)
+def _signal(session: Session, port: int, number: int) -> None:
+    server = _servers(session).get(port)
     for pid in server.pids if server else ():
         with suppress(ProcessLookupError):
             os.kill(pid, number)
 
 
-def _neighbours(own: Session, sessions: Sequence[Session]) -> list[Session]:
-    """Those that share their servers with it."""
-    return [each for each in sessions if each is not own and own.servers and each.servers == own.servers]
-
-
-def _servers(sessions: Sequence[Session]) -> dict[int, _Server]:
-    found: dict[int, _Server] = {}
-    for port, pid, argv in _listening(sessions):
-        command = shortened(shlex.join(map(os.fsdecode, argv)), 80)
-        found.setdefault(port, _Server([], command)).pids.append(pid)
+def _shared(own: Session, sessions: Sequence[Session], folder: str) -> dict[int, list[Server]]:
+    """The servers that other sessions share in this folder, by port."""
+    found: dict[int, list[Server]] = {}
+    for session in sessions:
+        if folder and session is not own and session.servers == folder:
+            for port, server in _servers(session).items():
+                if os.path.exists(f"{folder}/{port}"):  # not every port is offered
+                    found.setdefault(port, []).append(server)
     return found
 
 
-def _listening(sessions: Sequence[Session]) -> Iterator[tuple[int, int, Sequence[bytes]]]:
-    for session in sessions:
-        for process in list_processes(session.warden) if session.runs else ():
-            yield from ((port, process.pid, process.argv) for port in process.ports)
+def _listening_warden(path: str) -> int | None:
+    """The pid behind a shared server's socket. The server sees a visitor, so ask only to stop it."""
+    folder, short = short_path(path)
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as visitor:
+            if visitor.connect_ex(short) != 0:
+                return None
+            credentials = visitor.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+            return int(struct.unpack("3i", credentials)[0])
+    finally:
+        os.close(folder)
+
+
+def _servers(session: Session) -> dict[int, Server]:
+    found: dict[int, Server] = {}
+    for process in list_processes(session.warden) if session.runs else ():
+        for port in process.ports:
+            found.setdefault(port, Server(session, port, [], _program(process.argv))).pids.append(process.pid)
+    return found
+
+
+def _program(argv: Sequence[bytes]) -> str:
+    """A program that sets its own title may put its arguments in the first word too."""
+    path = os.fsdecode(b" ".join(argv)).partition(" ")[0]
+    return printable(shortened(os.path.basename(path), 40))

@@ -48,8 +48,6 @@ class Session:
         self.last_used = time.monotonic()
         self.ending = ""
         self.is_agents = False
-        # Where it meets the conversations that share their servers with it, if its latest run did.
-        self.servers = ""
         # Whoever holds a sandbox's session is told of its end.
         self.when_ended: Callable[[], None] = lambda: None
         # Set once its conversation is over, so that it ends with its last process.
@@ -63,14 +61,20 @@ class Session:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
+    @property
+    def servers(self) -> str:
+        """The folder in which it shares its servers. As in its warden, every live run must share them."""
+        folders = {run.servers for run in list(self.runs.values())}
+        return folders.pop() if len(folders) == 1 else ""
+
     def launch(self, tracked: Tracked, launch: Launch, stdio: Sequence[int]) -> None:
         with self._launching:
             if self.ending:
                 tracked.release(self.ending)
                 return
+            tracked.servers = launch.servers
             self.runs[launch.run] = tracked
             self.is_agents, self._is_left = bool(tracked.record.agent), False
-            self.servers = launch.servers
             while self._untold:
                 tracked.tell(self._untold.popleft())
             # The warden keeps the last terms, which are large, and the policy that it made of them.

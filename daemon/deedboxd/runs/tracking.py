@@ -33,6 +33,8 @@ class Tracked:
         self.findings: dict[object, Deed] = {}
         # The names of the programs that it has started.
         self.programs: set[str] = set()
+        # The folder in which it shares its servers, or empty if it keeps them to itself.
+        self.servers = ""
         self.notices: deque[str] = deque()
         self.output_bytes = 0
         self._log_error = ""

@@ -25,7 +25,7 @@ from deedboxd.policy.authors import Authors
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.terms import Policy
-from deedboxd.protocol import Answer, Cancel, Exited, Launch, Link, Released, Started
+from deedboxd.protocol import ENDING_SIGNALS, Answer, Cancel, Exited, Launch, Link, Released, Started
 from deedboxd.warden.dispatch import Dispatcher
 from deedboxd.warden.meter import Meter
 from deedboxd.warden.prestart import Prestart
@@ -50,7 +50,6 @@ from deedboxd.warden.walls.roots import Layout
 from deedboxd.warden.walls.sandbox import Sandbox, Shape, close_all
 
 MAX_RETURNED_BYTES = 1 << 16
-_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class Shared(Struct, frozen=True):
@@ -90,7 +89,7 @@ class Supervisor(threading.Thread):
     # Called from the warden's other threads.
 
     def signal(self, number: int) -> None:
-        if self._sandbox and self._sandbox.waited and number in _ENDING_SIGNALS:
+        if self._sandbox and self._sandbox.waited and number in ENDING_SIGNALS:
             self._trailing.hurry()
         self._signals.append(number)
         self._deliver_signals()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deedbox.fast.agent_flags import added_folders
-from tools.agents.payloads import start
+from tools.agents.payloads import start, tool_call
 
 NAMES = ("own", "clones", "later", "flag")
 
@@ -67,6 +67,20 @@ def test_a_projects_wait_for_trust_which_outlasts_a_switch_of_branch(box):
     box.cli("trust", "--only")
     box.write(".claude/settings.local.json", claude("~/clones"))
     assert writable(box, "claude") == ["later"]
+
+
+def test_a_relative_folder_stays_put_when_the_agent_changes_its_own(box):
+    agent = box.write(box.root / "copilot", "#!/bin/sh\ndeedbox hook copilot; exit\n", 0o755)
+    box.host("mkdir -p ~/own/flag ~/own/deep ~/later")
+
+    def call(folder, added):
+        payload = json.dumps(tool_call("copilot", box.home / folder, "shell", "true"))
+        assert box.call([agent, "--add-dir", added], input=payload).returncode == 0
+        return writable(box, "copilot", "--session", "copilot-c1")
+
+    box.call([agent], input=json.dumps(start("copilot", box.project)))
+    assert call("later", "../flag") == call("own/deep", "../flag") == ["flag"]
+    assert call("own/deep", "../../clones") == ["clones"]
 
 
 def test_the_agents_command_line_counts_for_its_conversation_until_it_is_started_without(box):

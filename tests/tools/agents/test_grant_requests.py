@@ -83,9 +83,8 @@ def test_a_grant_for_once_goes_to_the_next_command_of_that_conversation_alone(bo
     read = json.dumps(tool_call("claude", box.project, "read", str(note)))
     assert "just once" in say_yes(box, "deedbox allow --once ~/note")
     assert agent(box, "cat ~/note", "other").stdout == ""
-    assert understand("claude", box.cli("hook", "claude", input=read)).decision != "deny"
-    assert [agent(box, "cat ~/note").stdout for _ in range(2)] == ["mine", ""]
     assert understand("claude", box.cli("hook", "claude", input=read)).decision == "deny"
+    assert [agent(box, "cat ~/note").stdout for _ in range(2)] == ["mine", ""]
 
 
 def test_a_deed_that_nobody_was_asked_about_is_shown_and_approved_for_its_next_try(box):

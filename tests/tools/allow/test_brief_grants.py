@@ -5,6 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from box import wait_for
+from tools.agents.payloads import hook, tool_call
 
 
 def test_a_grant_for_once_goes_to_the_next_run_that_starts_which_can_be_undone(box):
@@ -18,6 +19,17 @@ def test_a_grant_for_once_goes_to_the_next_run_that_starts_which_can_be_undone(b
     assert note.read_text() == "mine" and "no grants" in box.cli("allow", "--list").stdout
     box.host("deedbox allow --once ~/out; deedbox allow --revoke ~/out")
     assert box.run("cat ~/out/note").stdout == ""
+
+
+def test_an_agents_file_tool_gets_no_grant_for_once_and_leaves_it_to_a_command(box):
+    write = tool_call("claude", box.project, "write", box.write(box.home / "out/note", "mine"))
+    box.host("deedbox allow --once --write ~/out")
+    refused = hook(box, "claude", write)
+    assert refused.decision == "deny" and "only a shell command" in refused.reason
+    assert box.run("touch ~/out/x").returncode == 0
+    assert "only a shell command" not in hook(box, "claude", write).reason
+    box.host("deedbox allow --write ~/out")
+    assert hook(box, "claude", write).decision is None
 
 
 @contextmanager

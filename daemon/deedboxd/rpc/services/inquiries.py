@@ -9,6 +9,7 @@ It changes nothing, but that it ends a server of that session or of one that sha
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary, ref
 
@@ -21,11 +22,13 @@ from deedbox.api.v1 import log_pb2, why_pb2
 from deedbox.api.v1.inquiries_pb2 import Inquiry, InquiryReply
 from deedboxd.errors import Refusal
 from deedboxd.log.reader import Reader, Selection
+from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.rpc.services import log, why
 from deedboxd.runs.daemon import Daemon
-from deedboxd.runs.launching import Prepared
-from deedboxd.runs.servers import stop_server
+from deedboxd.runs.launching import Prepared, new_record
+from deedboxd.runs.servers import find_server, stop_server
 from deedboxd.runs.session_socket import serve
 from deedboxd.runs.sessions import Session
 
@@ -86,9 +89,26 @@ class _Desk:
             case "log":
                 yield from (InquiryReply(pages=[page]) for page in self._pages(inquiry.log))
             case "stop_port" if own := self._session():
-                yield InquiryReply(stopped=stop_server(own, self._sessions.all(), inquiry.stop_port))
+                yield InquiryReply(stopped=self._stop(own, inquiry.stop_port))
             case _:
                 raise Refusal("the daemon does not know that question. It may be of another version")
+
+    def _stop(self, own: Session, port: int) -> str:
+        """The stop is a short run in the log, and does not happen unless it can be logged."""
+        server = find_server(own, self._sessions.all(), port)
+        command, mode = f"deedbox session stop {port}", self._effective.profile.mode
+        run = new_record(own.name, command, self._context, own.project, mode, Verdict())
+        note = f"stops `{server.program}` of {server.session.name}, on port {port}"
+        self._log.begin(run)
+        status = 1
+        try:
+            self._log.add(run.id, [Deed(time=time.time(), kind="syscall", target="kill", note=note)])
+            stop_server(server)
+            status = 0
+        finally:
+            self._log.end(run.id, Outcome(status=status))
+            self._log.release(run.id)
+        return f"stopped `{server.program}`, which had port {port}"
 
     def _why(self, request: why_pb2.WhyRequest) -> Iterator[why_pb2.Explanation]:
         subject = os.fsdecode(request.subject)

@@ -3,13 +3,13 @@
 That is the grants for once, a socket for an agent's questions, and a person's say on unlisted paths.
 """
 
-import signal
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from deedbox.api.v1.runs_pb2 import RunEvent, RunRequest, Start
 from deedboxd.policy.context import Context
+from deedboxd.protocol import ENDING_SIGNALS
 from deedboxd.rpc.services.inquiries import open_inquiries
 from deedboxd.runs import launching
 from deedboxd.runs.daemon import Daemon
@@ -17,8 +17,6 @@ from deedboxd.runs.launching import Caller, Prepared
 from deedboxd.runs.relay import CTRL_C
 from deedboxd.runs.wire import read_context
 from deedboxd.tools.allow.unlisted_paths import PathQuestions
-
-_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class LocalRun:
@@ -47,7 +45,7 @@ class LocalRun:
         """The same requests. What would end the command also ends the wait for a person."""
         for request in requests:
             is_ctrl_c = self._start.HasField("terminal") and CTRL_C in request.stdin
-            if is_ctrl_c or request.signal in _ENDING_SIGNALS:
+            if is_ctrl_c or request.signal in ENDING_SIGNALS:
                 self.questions.give_up()
             yield request
 

@@ -21,7 +21,6 @@ from deedboxd.policy.context import Context
 from deedboxd.policy.decide import deed_from
 from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.environment import scrub
-from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Profile
 from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
@@ -95,8 +94,8 @@ class _Hook:
         cwd = os.path.join(origin, targets.checked(event.cwd or ".")).removesuffix("/.")
         self.event = replace(event, cwd=cwd)
         self.session = conversation_session(agent.name, event.conversation or origin)
-        added = tuple(name if within(name, "~") else os.path.join(origin, name) for name in context.folders)
-        self.conversation = conversations.join(daemon.folders, self.session, origin, added)
+        self.conversation = conversations.join(daemon.folders, self.session, origin, context.folders)
+        added = self.conversation.added
         self.launchers = Launchers(daemon.folders)
         self.wrapper = Wrapper(self.launchers, agent.name, self.session)
         self.tool = agent.tools.get(event.tool_name)
@@ -122,7 +121,7 @@ class _Hook:
 
     def _effective(self) -> Effective:
         """The whole policy. This reads the disk, so a shell command leaves it to its own run."""
-        granted = self.daemon.brief_grants.waiting(self.project.root, self.session)
+        granted = self.daemon.brief_grants.lasting(self.project.root, self.session)
         return load_effective(replace(self.context, vouched=granted), self.daemon.folders, self.project)
 
     def answer(self) -> Answer:
@@ -254,7 +253,11 @@ class _Hook:
         if self.event.stage != "permission":
             deeds = self._log(self._described(), deeds)
         if denied := [deed for deed in deeds if deed.decision == "denied"]:
-            return deny("\n".join(denial_lines(denied, self.project.root)))
+            root, brief = self.project.root, self.daemon.brief_grants
+            lines = denial_lines(denied, root)
+            if brief.waiting(root, self.session) != brief.lasting(root, self.session):
+                lines.append("a grant for once is waiting, but only a shell command can use it")
+            return deny("\n".join(lines))
         if self.event.stage == "permission":
             return Answer()
         note = self._movement() if tool.use in _EDITS and self.agent.hears_before else ""
