@@ -11,7 +11,7 @@ from deedbox.fast.small_grpc import Call, unary
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.errors import Refusal
 from deedboxd.host.project_root import core_worktree
-from deedboxd.policy import indexes
+from deedboxd.policy import indexes, jsonc
 from deedboxd.policy.editing import add_settings
 from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
@@ -19,7 +19,7 @@ from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
 from deedboxd.policy.regex import searcher
 from deedboxd.rules import shell
-from deedboxd.tools.agents import jsonc, targets
+from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.events import Event, Tool
 from fuzz.rules import dialect, exercise
 from fuzz.wire import frame
