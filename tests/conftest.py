@@ -13,13 +13,14 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the tests that use no daemon")
+    parser.addoption("--quick", action="store_true", help="only the tests that use no daemon and no agent")
 
 
 def pytest_collection_modifyitems(config, items):
     """Only a Box starts a daemon. A test has one from the `box` fixture, or its module makes its own."""
     if config.getoption("--quick"):
         slow = {item for item in items if "box" in item.fixturenames or hasattr(item.module, "Box")}
+        slow |= {item for item in items if "real_agent" in item.name}
         config.hook.pytest_deselected(items=list(slow))
         items[:] = [item for item in items if item not in slow]
 
