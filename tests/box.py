@@ -21,6 +21,11 @@ def wait_for(condition, seconds=30):
     return value
 
 
+def paths_under(folder):
+    """Unlike rglob, it passes over a folder that the daemon removes meanwhile."""
+    return [Path(top, name) for top, folders, files in os.walk(folder) for name in (*folders, *files)]
+
+
 class Box:
     def __init__(self, root):
         self.root = root

@@ -13,7 +13,7 @@ import tempfile
 import psutil
 import pytest
 
-from box import REPOSITORY, wait_for
+from box import REPOSITORY, paths_under, wait_for
 from deedbox import AsyncSandbox, Client, DeedboxError, Sandbox
 
 pytestmark = pytest.mark.usefixtures("as_user")
@@ -25,7 +25,8 @@ def alive(marker):
 
 def leftovers(box):
     with Client() as client:
-        return [*client.sessions(), *(box.root / "deedbox").glob("**/cache/projects/*")]
+        caches = (path for path in paths_under(box.root / "deedbox") if path.match("cache/projects/*"))
+        return [*client.sessions(), *caches]
 
 
 def test_a_workspace_cannot_touch_the_application_or_its_repository(box):

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from box import BIN, wait_for
+from box import BIN, paths_under, wait_for
 from deedboxd.host import kernel
 from processes import children, daemon_of
 
@@ -57,7 +57,7 @@ def start(box, number):
 
 
 def files(box):
-    return sorted(path for path in box.root.rglob("*") if box.root / "deedbox" not in path.parents)
+    return sorted(path for path in paths_under(box.root) if box.root / "deedbox" not in path.parents)
 
 
 def test_the_work_succeeds_without_the_sandbox(box):

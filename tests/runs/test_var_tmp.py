@@ -2,6 +2,7 @@
 
 import os
 
+from box import paths_under
 from deedbox import Sandbox
 
 NOTE = "/var/tmp/note-" + os.urandom(4).hex()
@@ -28,7 +29,7 @@ def test_a_sandbox_has_its_own(box, monkeypatch):
         monkeypatch.setenv(name, value)
     with Sandbox(box.project) as sandbox:
         assert sandbox.run(f"test ! -e {NOTE} && echo x > {NOTE}-2").status == 0
-    assert not list(box.root.rglob(os.path.basename(NOTE) + "-2"))
+    assert os.path.basename(NOTE) + "-2" not in [path.name for path in paths_under(box.root)]
 
 
 def test_another_sessions_lock_there_holds_while_its_owner_lives(box):
@@ -41,4 +42,4 @@ def test_another_sessions_lock_there_holds_while_its_owner_lives(box):
 def test_a_ci_job_neither_sees_the_projects_nor_leaves_its_own(box):
     box.run(f"touch {NOTE}")
     assert box.cli("ci", "-c", f"test ! -e {NOTE} && touch {NOTE}-2").returncode == 0
-    assert not list(box.root.rglob(os.path.basename(NOTE) + "-2"))
+    assert os.path.basename(NOTE) + "-2" not in [path.name for path in paths_under(box.root)]

@@ -10,6 +10,8 @@ from box import wait_for
 SETTINGS = ".claude/settings.json"
 STATE = "git rev-parse 'HEAD^{tree}'; git status -s; git diff; git stash list | wc -l; git ls-files -v;"
 STATE += "find . -name .git -prune -o -type f -exec md5sum {} + -o -type d -print | sort"
+# Git doubts the index for a file that changed in the same second, and would then find a held one stale.
+AGE = f"touch -d '1 minute ago' {SETTINGS} .envrc; git update-index -q --refresh"
 
 
 @pytest.fixture
@@ -22,6 +24,7 @@ def branches(box):
         echo '{"a": 1}' > .claude/settings.json; mkdir .vscode; echo {} > .vscode/tasks.json; git add -A
         git commit -qm second; echo '{"a": 2}' > .claude/settings.json; git commit -qam third
         git checkout -qb mine main; echo work > mine; git add -A; git commit -qm mine""")
+    box.host(AGE)
     return box
 
 
@@ -110,7 +113,6 @@ def test_content_that_a_run_forged_is_held_and_no_commit_records_the_stale_file(
 def test_a_held_file_follows_git_back_and_the_users_edit_wins(branches):
     box = branches
     box.run(FORGE.replace("PATH", SETTINGS))
-    box.host("touch -d '1 minute ago' .claude/*; git status")
     assert box.run("git checkout -q origin/main && git checkout -q mine").returncode == 0
     assert box.host("git status -s; git ls-files -v .claude") == f"H {SETTINGS}\n"
 
@@ -145,7 +147,7 @@ def test_git_cannot_be_told_to_remove_a_profile(branches, text):
 
 def test_a_held_conflict_cannot_be_resolved_with_the_stale_file(branches):
     box = branches
-    box.host(f"echo '{{\"mine\": 1}}' > {SETTINGS}; git commit -qam mine")
+    box.host(f"echo '{{\"mine\": 1}}' > {SETTINGS}; git commit -qam mine; {AGE}")
     assert box.run("git merge team").returncode == 1
     assert "a change to it is held" in box.run(f"git add {SETTINGS}").stderr
     assert box.run("git merge --abort").returncode == 0

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from box import BIN, wait_for
+from box import BIN, paths_under, wait_for
 from deedboxd.host.undo import store
 from processes import children, daemon_of
 from trees import snapshot
@@ -57,7 +57,7 @@ def test_every_change_is_logged_once_with_its_process(box, command, victims):
     assert len(logged) <= len(present) + 2
     assert box.cli("log", "--verify").returncode == 0
     if command == "ci":
-        assert not [path for path in (box.root / "deedbox/undo").rglob("*") if path.is_file()]
+        assert not [path for path in paths_under(box.root / "deedbox/undo") if path.is_file()]
     else:
         assert box.cli("undo").returncode == 0
         assert snapshot(box.project) == before
