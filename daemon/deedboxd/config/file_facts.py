@@ -24,7 +24,7 @@ from deedboxd.host.git_settings import GitSettings, git_settings
 from deedboxd.host.glob_matches import finder, top_matches
 from deedboxd.host.own_paths import names_in
 from deedboxd.host.project_root import checkout_top
-from deedboxd.host.stat_cache import StatCache, Tree
+from deedboxd.host.stat_cache import StatCache
 from deedboxd.policy import file_entries
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Context, Project
@@ -58,12 +58,13 @@ class FileFacts(StatCache):
         self.tracked: frozenset[str] = frozenset()
         self.sockets: tuple[str, ...] = ()
         self._hook_folders: tuple[str, ...] = ()
+        self._git_dirs: tuple[str, ...] = ()
         self.home = HomeView()
 
     def entries(self, folders: Folders, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
         """The file entries in force, each at the place that its symlinks lead to."""
         context, project = self._context, self._project
-        declared, tree = _declare(
+        declared, bases = _declare(
             self._profile,
             project,
             (context.home, *_own_homes()),
@@ -73,7 +74,7 @@ class FileFacts(StatCache):
         )
         writable = [entry.pattern.base for entry in declared if entry.level == "write"]
         self.sockets = tuple(self._granted_sockets(writable))
-        self.find_absent(tree)
+        self.find_absent(bases)
         entries: list[FileEntry] = []
         for entry in declared:
             base = entry.pattern.base
@@ -82,6 +83,7 @@ class FileFacts(StatCache):
             else:
                 entries += self._follow(entry, writable)
         git = git_settings(project, context)
+        self._git_dirs = git.git_dirs
         entries += (
             *self._behind_matches(declared),
             *self._git_guards(git, writable),
@@ -257,7 +259,7 @@ class FileFacts(StatCache):
 
     def _all_masked(self, policy: FilePolicy, present: Iterable[str]) -> bool:
         """Whether mounts alone keep every file from being read that must not be."""
-        gits = {PathPattern(folder) for folder in repository.git_dirs(self._project)}
+        gits = {PathPattern(folder) for folder in self._git_dirs}
         return (
             not self.tracked
             and all(
@@ -337,11 +339,11 @@ def _declare(
     moved: tuple[tuple[str, str], ...],
     own_folders: tuple[str, ...],
     rule_files: tuple[str, ...],
-) -> tuple[tuple[FileEntry, ...], Tree]:
+) -> tuple[tuple[FileEntry, ...], frozenset[str]]:
     entries = (
         *file_entries.declare(profile.files, project, homes, dict(moved)),
         *(guard("hide", folder, "Deedbox's own folders") for folder in own_folders),
         *(guard("read_only", path, "profiles") for path in profile.paths),
         *(guard("read_only", path, "the agents' rule files") for path in rule_files),
     )
-    return entries, Tree(entry.pattern.base for entry in entries)
+    return entries, frozenset(entry.pattern.base for entry in entries)

@@ -3,22 +3,13 @@
 import os
 import stat
 from collections.abc import Iterable
-from itertools import pairwise
+from functools import partial
+from itertools import takewhile
 
 from deedboxd.host import disk
+from deedboxd.host.stamp_cache import StampCache, Stamps
 
-
-class Tree:
-    """Paths, and the folders above them."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self.children: dict[str, set[str]] = {}
-        # Each path with all that is below it.
-        self.below: dict[str, set[str]] = {}
-        for path in paths:
-            for child, parent in pairwise(disk.upwards(path)):
-                self.children.setdefault(parent, set()).add(child)
-                self.below.setdefault(child, {child}).add(path)
+_absent: StampCache[dict[str, set[str]]] = StampCache()
 
 
 class StatCache:
@@ -55,13 +46,19 @@ class StatCache:
             self._real[path] = real
         return self._real[path]
 
-    def find_absent(self, tree: Tree) -> None:
-        """Most paths that a policy names are absent, and one look at a folder tells of all below it."""
-        waiting = list(tree.children.get("/", ()))
-        while waiting:
-            path = waiting.pop()
-            mode = self.mode(path)
-            if not mode:
-                self.absent.update(tree.below[path])
-            elif not stat.S_ISLNK(mode):
-                waiting += tree.children.get(path, ())
+    def find_absent(self, paths: frozenset[str]) -> None:
+        """Most paths that a policy names are absent, and were so at the last run too."""
+        for folder, absent in _absent.get(paths, partial(_absent_by_folder, paths)).items():
+            if self.real(folder) == folder:
+                self.absent |= absent
+
+
+def _absent_by_folder(paths: Iterable[str], stamps: Stamps) -> dict[str, set[str]]:
+    """The absent ones among the paths and the folders above them, by the nearest folder that exists."""
+    found: dict[str, set[str]] = {}
+    for path in paths:
+        missing = list(takewhile(lambda step: not disk.stamp(step), disk.upwards(path)))
+        if missing:
+            stamps[missing[-1]] = None
+            found.setdefault(os.path.dirname(missing[-1]), set()).update(missing)
+    return found
