@@ -202,14 +202,14 @@ class Lookup:
         path, found = self._view.name_of(descriptor), os.fstat(descriptor)
         if stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == PTS_MAJOR:
             path = f"/dev/pts/{os.minor(found.st_rdev)}"  # the daemon opened it, by a path of its own
-        if path.endswith(_DELETED) and not self._is_at(path, found):
+        if path.endswith(_DELETED) and not (found.st_nlink and self._is_at(path, found)):
             return Place(descriptor, "", path.removesuffix(_DELETED), found, found.st_mode, unlinked=True)
         return Place(descriptor, "", path, found, found.st_mode)
 
     def _is_at(self, path: str, found: os.stat_result) -> bool:
         try:
             return os.path.samestat(found, os.stat(path[1:], dir_fd=self._root, follow_symlinks=False))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return False
 
     def _folder(self, start: int, path: str) -> int:
