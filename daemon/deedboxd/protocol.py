@@ -25,6 +25,7 @@ from deedboxd.policy.tls_trust import Trust
 BUBBLEWRAP_TITLE = b"bwrap"
 # Those by which a caller asks a command to end.
 ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+AS_BEFORE = Plan(mounts=())
 _LENGTH = struct.Struct("I")
 
 
@@ -54,6 +55,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     run: str
     # None when they are those of the session's previous run.
     terms: Terms | None
+    # Likewise AS_BEFORE, until the warden puts that run's in its place.
     plan: Plan
     verdict: Verdict
     bwrap: str

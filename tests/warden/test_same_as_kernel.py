@@ -11,20 +11,22 @@ import pytest
 POWERLESS = "setpriv --bounding-set -all --inh-caps -all " if os.getuid() == 0 else ""
 
 
-def both(box, text):
+def both(box, text, top="in"):
     """What the text prints outside, and inside, each in a folder of its own."""
     box.host("mkdir -p out/a/b/c/d/here in/a/b/c/d/here")
+    enter = f"mkdir -p {top}/a/b/c/d/here; cd {top}/a/b/c/d/here"
     box.write("script.sh", text)
     outside = box.call(["bash", "-c", f"cd out/a/b/c/d/here; {POWERLESS} bash {box.project}/script.sh 2>&1"])
-    return outside.stdout, box.run(f"cd in/a/b/c/d/here; bash {box.project}/script.sh 2>&1").stdout
+    return outside.stdout, box.run(f"{enter}; bash {box.project}/script.sh 2>&1").stdout
 
 
-def test_random_sequences_of_calls_end_alike(box):
+@pytest.mark.parametrize("top", ["in", "/tmp/own"], ids=["in the project", "in the session's /tmp"])
+def test_random_sequences_of_calls_end_alike(box, top):
     shutil.copy(Path(__file__).with_name("random_calls.py"), box.project)
     seeds = os.environ.get("SEEDS", "1 8")
     program = f"{sys.executable} -IS {box.project}/random_calls.py"
     text = f"for n in $(seq {seeds}); do echo seed $n; mkdir $n; (cd $n; {program} $n 600); rm -rf ./*; done"
-    outside, inside = both(box, text)
+    outside, inside = both(box, text, top)
     assert outside.count("ENOENT") > 100 and outside.count(" None") > 100 and "Traceback" not in outside
     differing = [
         pair for pair in zip(outside.splitlines(), inside.splitlines(), strict=False) if len(set(pair)) > 1
@@ -38,6 +40,7 @@ SCRIPTS = {
     "a signal ends that wait": "mkfifo f; timeout .5 dash -c 'trap \"echo caught\" TERM; echo > f'; echo $?",
     "streams by name": "echo a > /dev/stdout; echo b >> /dev/stderr; echo c | tee /dev/fd/1 | cat",
     "a file by its descriptor": "exec 3> f; rm f; echo kept > /dev/fd/3; cat /dev/fd/3; chmod 600 /dev/fd/3",
+    "one whose folder is now a file": "mkdir d; exec 3> d/f; rm -r d; : > d; chmod 600 /dev/fd/3; echo $?",
     "no terminal": "setsid -w sh -c 'echo a > /dev/tty' 2>&1 | sed 's/.*: //'",
     "a terminal of its own": "script -qc 'echo shown > /dev/tty' /dev/null </dev/null",
     "its own entry in /proc": "echo -n renamed > /proc/self/comm; cat /proc/$$/comm",

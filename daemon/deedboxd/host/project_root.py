@@ -24,6 +24,10 @@ _CORE_SECTION = re.compile(r"^[ \t]*\[core\](.*?)(?=^[ \t]*\[|\Z)", re.I | re.M 
 _WORKTREE_KEY = re.compile(r'^[ \t]*worktree[ \t]*=[ \t]*(?:"(.*)"|([^#;\n]*))', re.I | re.M)
 
 
+class ProjectMoved(Exception):
+    """No call of a run in the project can be judged any more."""
+
+
 class ProjectPlace:
     """Notices that a project's folder, or one above it, was renamed, replaced or removed.
 
@@ -45,6 +49,10 @@ class ProjectPlace:
         except OSError:
             return True
         return then is None or now.st_ino != then.st_ino or now.st_dev != then.st_dev
+
+    def require_unmoved(self) -> None:
+        if self.has_moved():
+            raise ProjectMoved(self.complaint)
 
 
 def find_project(cwd: str, home: str) -> Project:

@@ -10,7 +10,7 @@ from deedboxd.policy.patterns import PathPattern
 Action = Literal["deny", "ask", "allow"]
 
 
-class Rule(Struct, frozen=True, kw_only=True):
+class Rule(Struct, frozen=True, cache_hash=True, kw_only=True):
     """One rule, with what it means for deeds. A rule that names nothing below covers no deed."""
 
     agent: str

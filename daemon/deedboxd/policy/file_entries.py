@@ -64,7 +64,7 @@ MOVED_BY = {
 }
 
 
-class FileEntry(Struct, frozen=True):
+class FileEntry(Struct, frozen=True, cache_hash=True):
     level: Level
     pattern: PathPattern
     # The length of the literal prefix, by which entries outrank each other.

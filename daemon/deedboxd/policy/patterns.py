@@ -94,20 +94,22 @@ class PatternIndex(Generic[T]):
     def deciding(self, path: str) -> str:
         """The path itself, or a folder above it that just the same patterns cover."""
         folder, _, name = path.rpartition("/")
-        if not folder or name in self._names or (self._fits_a_glob(name) and self._wild(path)):
-            return path
-        return self._deciding_folder(folder)
+        return self._deciding_folder(folder) if folder and self._is_plain(name, path) else path
 
     def covering(self, path: str) -> list[T]:
         return [thing for needle, pattern, thing in self._things if needle in path and pattern.covers(path)]
 
     def _nearest_named(self, path: str) -> str:
         """The same without recursion, since a path may be thousands of folders deep."""
-        while True:
-            folder, _, name = path.rpartition("/")
-            if not folder or name in self._names or (self._fits_a_glob(name) and self._wild(path)):
-                return path
+        folder, _, name = path.rpartition("/")
+        while folder and self._is_plain(name, path):
             path = folder
+            folder, _, name = path.rpartition("/")
+        return path
+
+    def _is_plain(self, name: str, path: str) -> bool:
+        """Whether no pattern ends in the path's last name."""
+        return name not in self._names and not (self._fits_a_glob(name) and self._wild(path))
 
 
 def within(path: str, folder: str) -> bool:

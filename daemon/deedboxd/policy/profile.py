@@ -135,7 +135,7 @@ class Approvals(Struct, frozen=True):
     timeout: float = 600
 
 
-class Profile(Struct, frozen=True):
+class Profile(Struct, frozen=True, cache_hash=True):
     mode: Mode = "enforce"
     # The agents that run inside as a whole.
     agents: Entries = ()

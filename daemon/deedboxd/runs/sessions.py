@@ -18,8 +18,7 @@ from deedboxd.errors import Refusal
 from deedboxd.host.project_root import ProjectPlace
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.context import Project
-from deedboxd.policy.terms import Terms
-from deedboxd.protocol import Launch
+from deedboxd.protocol import AS_BEFORE, Launch
 from deedboxd.runs.approvals import Approvals
 from deedboxd.runs.tracking import Tracked
 from deedboxd.runs.wardens import Wardens
@@ -56,7 +55,7 @@ class Session:
         self.told_withheld = ""
         # What befell its background jobs, which its next run tells of.
         self._untold: deque[str] = deque(maxlen=10)
-        self._terms: Terms | None = None
+        self._last: Launch | None = None
         self._launching = threading.Lock()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -77,9 +76,11 @@ class Session:
             self.is_agents, self._is_left = bool(tracked.record.agent), False
             while self._untold:
                 tracked.tell(self._untold.popleft())
-            # The warden keeps the last terms, which are large, and the policy that it made of them.
-            known, self._terms = self._terms is launch.terms, launch.terms
-            self.link.send(replace(launch, terms=None) if known else launch, stdio)
+            # The warden keeps the last terms and plan, which are large, and the policy that it made of them.
+            last, self._last = self._last, launch
+            terms = None if last and last.terms is launch.terms else launch.terms
+            plan = AS_BEFORE if last and last.plan == launch.plan else launch.plan
+            self.link.send(replace(launch, terms=terms, plan=plan), stdio)
 
     def end(self, why: str) -> None:
         self.ending = self.ending or why

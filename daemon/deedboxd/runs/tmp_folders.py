@@ -8,6 +8,7 @@ the sandbox. Both are in Deedbox's own folders, which no run can see.
 import glob
 import os
 import re
+import stat
 import subprocess
 import threading
 import time
@@ -19,6 +20,7 @@ from msgspec.structs import replace
 from deedbox.api import SYSTEM_PATH
 from deedbox.api.folders import Folders
 from deedboxd.config.effective import Effective
+from deedboxd.host import disk
 from deedboxd.policy.file_entries import LASTING_TMP
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.mount_plan import Mount, layer_name
@@ -37,9 +39,10 @@ def tmp_folders(daemon: Daemon, session: str, effective: Effective) -> dict[str,
     if effective.profile.limits.tmp or is_confined:
         return {}
     folders = {LASTING_TMP: f"{effective.caches}/{layer_name(LASTING_TMP)}"}
-    os.makedirs(effective.caches, 0o700, exist_ok=True)
-    os.makedirs(folders[LASTING_TMP], exist_ok=True)
-    os.chmod(folders[LASTING_TMP], 0o1777)
+    if disk.mode(folders[LASTING_TMP]) != stat.S_IFDIR | 0o1777:
+        os.makedirs(effective.caches, 0o700, exist_ok=True)
+        os.makedirs(folders[LASTING_TMP], exist_ok=True)
+        os.chmod(folders[LASTING_TMP], 0o1777)
     if _SESSION.fullmatch(session):
         folders["/tmp"] = _conversations_tmp(daemon, session)
     return folders

@@ -7,7 +7,8 @@
 | An open for reading | `tripwires/reads.py` | Tripwire, with mounts behind it |
 | An exec | `tripwires/execs.py` | Tripwire |
 
-It guarantees that a call which cannot be read or decided fails.
+It guarantees that a call which cannot be read or decided fails. If the project has moved, it leaves the call
+unanswered and raises ProjectMoved.
 """
 
 import errno
@@ -51,11 +52,8 @@ class Dispatcher:
         self.files = FileWall(context, journal, ordinary, Locks(context))
         self.reads = Reads(context, self.files, ordinary)
         self._handlers: dict[str, Callable[[Call], None]] = {
-            **dict.fromkeys(requests.CALLS, self.files.handle),
             **dict.fromkeys(REFUSED, self._refuse),
             **dict.fromkeys(ON_DRAFTS, self._on_draft),
-            "open": self._open,
-            "openat": self._open,
             # It keeps its flags in memory, where a read can turn into a write. Only bubblewrap may use it.
             "openat2": lambda call: context.listener.finish(call, errno.ENOSYS),
             "execve": execs.handle,
@@ -64,22 +62,23 @@ class Dispatcher:
         }
 
     def handle(self, call: Call) -> None:
+        name, args = call.name, call.args
         if self.files.drafts.open:
+            self._context.place.require_unmoved()
             self.files.deliver_drafts()
         try:
-            self._handlers[call.name](call)
+            # An open's flags are in a register, so a read cannot turn into a write after this.
+            if name == "openat" and not args[2] & _CHANGING:
+                self.reads.open(call, args[0], args[1], args[2])
+            elif name == "open" and not args[1] & _CHANGING:
+                self.reads.open(call, AT_FDCWD, args[0], args[1])
+            elif name in requests.CALLS:
+                self.files.handle(call)
+            else:
+                self._context.place.require_unmoved()
+                self._handlers[name](call)
         except (OSError, Refusal) as error:
             self.files.fail(call, error)
-
-    def _open(self, call: Call) -> None:
-        """The flags are in a register, so a read cannot turn into a write after this."""
-        folder, address, flags, _, _, _ = call.args
-        if call.name == "open":
-            folder, address, flags = AT_FDCWD, folder, address
-        if flags & _CHANGING:
-            self.files.handle(call)
-        else:
-            self.reads.open(call, folder, address, flags)
 
     def _on_draft(self, call: Call) -> None:
         if not self.reads.masked.answers_status(call):

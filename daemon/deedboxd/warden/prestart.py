@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,6 +30,8 @@ from deedboxd.warden.walls.sandbox import Sandbox, Shape
 MAX_TEXT_BYTES = 16 * 1024
 _MAX_ID_BYTES = 64
 _PATIENCE_MS = 1000
+# The last run's result takes about this long to reach its caller, and needs the processors meanwhile.
+_DELIVERY_SECONDS = 0.002
 
 
 class _Ready(NamedTuple):
@@ -46,11 +49,14 @@ class Prestart:
         self.roots = Roots(namespaces.scratch)
         self._lock = threading.Lock()
         self._ready: _Ready | None = None
+        # Whether the last run had to wait for its sandbox, as runs that follow without a pause do.
+        self._was_awaited = False
         host_mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
         threading.Thread(target=self._follow_host, args=[host_mounts], daemon=True).start()
 
     def take(self, shape: Shape, run: str, argv: Sequence[str], stdio: Sequence[int]) -> Sandbox | None:
         """The waiting sandbox, made over to this run of `bash -c`, if it is what a new one would be."""
+        self._was_awaited = self._lock.locked()
         with self._lock:
             ready, self._ready = self._ready, None
         if not ready:
@@ -85,6 +91,8 @@ class Prestart:
 
     def _prepare(self, shape: Shape, shell: str) -> None:
         try:
+            if not self._was_awaited:
+                time.sleep(_DELIVERY_SECONDS)
             with suppress(OSError):
                 self._ready = self._ready or self._start(shape, shell)
         finally:

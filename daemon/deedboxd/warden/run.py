@@ -20,7 +20,7 @@ from msgspec import Struct
 from deedbox.api import EXIT_FAILED, EXIT_TIMEOUT
 from deedboxd.errors import Refusal
 from deedboxd.host import resources
-from deedboxd.host.project_root import ProjectPlace
+from deedboxd.host.project_root import ProjectMoved, ProjectPlace
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.deeds import Outcome
 from deedboxd.policy.mount_plan import Mount
@@ -50,6 +50,7 @@ from deedboxd.warden.walls.roots import Layout
 from deedboxd.warden.walls.sandbox import Sandbox, Shape, close_all
 
 MAX_RETURNED_BYTES = 1 << 16
+_TICK_MS = round(TICK_SECONDS * 1000)
 
 
 class Shared(Struct, frozen=True):
@@ -167,11 +168,10 @@ class Supervisor(threading.Thread):
         poll.register(daemon, select.POLLRDHUP)
         for descriptor in (listener.descriptor, sandbox.ended):
             poll.register(descriptor, select.POLLIN)
-        if sandbox.held:
-            self._set_up(sandbox, listener, sandbox.held)
+        self._answer(sandbox, listener, sandbox.held)
         next_tick = time.monotonic() + TICK_SECONDS
         while True:
-            for descriptor, events in poll.poll(TICK_SECONDS * 1000):
+            for descriptor, events in poll.poll(_TICK_MS):
                 if descriptor == daemon:
                     poll.unregister(daemon)
                     self._shared.namespaces.end()
@@ -179,7 +179,7 @@ class Supervisor(threading.Thread):
                 elif descriptor == sandbox.ended:
                     os.eventfd_read(descriptor)
                 elif events & select.POLLIN:
-                    self._answer_next(sandbox, listener)
+                    self._answer(sandbox, listener, listener.receive())
                 else:  # no process has the filter any more
                     self._has_emptied = True
                     if not self._reported:
@@ -194,19 +194,17 @@ class Supervisor(threading.Thread):
                 next_tick = now + TICK_SECONDS
                 self._tick(sandbox, listener, now)
 
-    def _answer_next(self, sandbox: Sandbox, listener: Listener) -> None:
-        if self._place.has_moved():
-            # No call can be judged any more, so none is answered.
-            self._error = self._place.complaint + ". The run was ended"
-            self._keeper.kill()
-            return
-        call = listener.receive()
+    def _answer(self, sandbox: Sandbox, listener: Listener, call: Call | None) -> None:
+        if call and not self._dispatcher:
+            self._set_up(sandbox, listener, call)
         if call and self._dispatcher:
             self._trailing.is_calling = True
-            self._dispatcher.handle(call)
+            try:
+                self._dispatcher.handle(call)
+            except ProjectMoved as moved:
+                self._error = f"{moved}. The run was ended"
+                self._keeper.kill()
             self._trailing.is_calling = False
-        elif call:
-            self._set_up(sandbox, listener, call)
 
     def _is_over(self) -> bool:
         """Whether a run whose command has returned is reported now, though it may have processes left."""
@@ -224,8 +222,6 @@ class Supervisor(threading.Thread):
             self._error = f"cannot start the command: {error}"
             with suppress(ProcessLookupError):
                 os.kill(call.pid, signal.SIGKILL)
-        if self._dispatcher:
-            self._dispatcher.handle(call)
 
     def _enter(self, listener: Listener, view: View, pid: int) -> Dispatcher:
         launch, shared = self._launch, self._shared
@@ -239,7 +235,16 @@ class Supervisor(threading.Thread):
         self._deliver_signals()
         masks = Masks(launch, self._policy, view)
         context = CallContext(
-            launch, self._policy, listener, view, self._recorder, shared.made, Memory(), Lineage(), masks
+            launch,
+            self._policy,
+            self._place,
+            listener,
+            view,
+            self._recorder,
+            shared.made,
+            Memory(),
+            Lineage(),
+            masks,
         )
         ordinary = OrdinaryWork(context, shared.authors)
         execs = Execs(context, ordinary, self._trailing.note_exec, self._report_start)

@@ -13,10 +13,12 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from deedboxd.errors import Refusal
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.terms import Policy
-from deedboxd.protocol import Answer, Cancel, Launch, Link, Ready, Signal
+from deedboxd.protocol import AS_BEFORE, Answer, Cancel, Launch, Link, Ready, Signal
 from deedboxd.warden.prestart import Prestart
 from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.run import Shared, Supervisor
@@ -49,13 +51,14 @@ def serve(connection: socket.socket, scratch: str, last_words: int) -> None:
     blocking.install()
     link.send(Ready(os.getpid(), namespaces.holder))
 
-    policy = None
+    policy, plan = None, AS_BEFORE
     while True:
         match link.receive():
             case Launch() as launch, stdio:
                 policy = Policy(launch.terms) if launch.terms else policy
-                assert policy
-                runs[launch.run] = Supervisor(launch, stdio, policy, shared, runs.pop)
+                plan = plan if launch.plan == AS_BEFORE else launch.plan
+                assert policy and plan.mounts
+                runs[launch.run] = Supervisor(replace(launch, plan=plan), stdio, policy, shared, runs.pop)
                 runs[launch.run].start()
             case Signal(name, number), _ if run := runs.get(name):
                 run.signal(number)

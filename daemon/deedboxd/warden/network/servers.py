@@ -44,7 +44,8 @@ class Servers:
         # What to say of each port, and what was said.
         self._lines: dict[int, str] = {}
         self._told: set[str] = set()
-        self._is_watching = False
+        self._wanted = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="servers", daemon=True)
 
     def begin(self, run: str, network: Network, folder: str) -> None:
         """`folder` is where neighbours meet, or empty if the run keeps its servers to itself."""
@@ -54,9 +55,10 @@ class Servers:
             if folder and self._folder is None:
                 os.makedirs(folder, 0o700, exist_ok=True)
                 self._folder = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-            if (folder or self._listed) and not self._is_watching:
-                self._is_watching = True
-                threading.Thread(target=self._watch, name="servers", daemon=True).start()
+            if folder or self._listed:
+                self._wanted.set()
+                if not self._watcher.ident:
+                    self._watcher.start()
 
     def end(self, run: str) -> None:
         with self._lock:
@@ -85,16 +87,15 @@ class Servers:
         return _connect(self._path(port))
 
     def _watch(self) -> None:
-        while True:
+        while self._wanted.wait():
             time.sleep(_LOOK_SECONDS)
             with self._lock:
                 self._update()
                 if not self._shares:
-                    self._is_watching = False
-                    return
+                    self._wanted.clear()
 
     def _listening(self) -> set[int]:
-        if not self._is_watching or not self._shares:
+        if not self._wanted.is_set() or not self._shares:
             return set()
         try:
             found = self._inside(loopback_listeners)

@@ -38,7 +38,7 @@ class Absences:
         self._denied: set[str] = set()
 
     def note_open(self, path: str, pid: int) -> None:
-        if not path.startswith(self._folders) or path.startswith(self._hosts):
+        if path.startswith(self._hosts) or not path.startswith(self._folders):
             return
         if os.access(path, os.F_OK) and not self._context.view.mode(path):
             self._missed[path] = self._context.lineage.of(pid)

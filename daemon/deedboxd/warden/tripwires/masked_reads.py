@@ -16,7 +16,7 @@ from deedboxd.policy import dotenv, git_masking
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.judgement import ALLOW, Judgement
-from deedboxd.policy.secret_files import is_tool_settings
+from deedboxd.policy.secret_files import is_tool_settings, may_hold_secrets
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.tripwires.masked_git import GIT_FILES, MaskedGit, is_converter
 from deedboxd.warden.walls.calls.call_context import CallContext
@@ -44,7 +44,11 @@ class MaskedReads:
 
     def concerns(self, path: str) -> bool:
         """Every read asks this."""
-        return self._masks.covers(path) or path.endswith(GIT_FILES) or bool(git_masking.version_name(path))
+        if may_hold_secrets(path) or path in self._masks.known or path.startswith("/tmp/"):
+            return (
+                self._masks.covers(path) or path.endswith(GIT_FILES) or bool(git_masking.version_name(path))
+            )
+        return path.endswith(GIT_FILES)
 
     def open(self, call: Call, path: str, flags: int) -> None:
         process = self._context.lineage.of(call.pid)

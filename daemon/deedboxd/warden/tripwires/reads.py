@@ -7,12 +7,14 @@ it is the mount that covers a hidden path. A path that cannot be resolved fails 
 import errno
 import os
 import stat
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from deedboxd.host import kernel, repository
 from deedboxd.policy.benign_denials import is_routine, is_settings_lookup
 from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
+from deedboxd.policy.files import OUTSIDE, FilePolicy
 from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
@@ -26,6 +28,7 @@ from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.files.wall import FileWall
 
+MAX_HARMLESS = 4096
 _TRACKED = "git tracks this file, so `git show` still prints it"
 _TODO = "/git-rebase-todo"
 _STALE = Judgement(
@@ -33,19 +36,33 @@ _STALE = Judgement(
 )
 
 
+@lru_cache(maxsize=1)
+def _harmless_under(files: FilePolicy) -> set[str]:
+    """The system's files, such as libraries and headers, that the session's runs have read under a policy."""
+    return set()
+
+
 class Reads:
     def __init__(self, context: CallContext, wall: FileWall, ordinary: OrdinaryWork) -> None:
         self._context, self._wall, self._ordinary = context, wall, ordinary
         self._files, self._view, self._listener = context.policy.files, context.view, context.listener
         self._paths, self._stale = Paths(context.view), wall.checkouts.stale
+        self._harmless = _harmless_under(self._files)
+        self._in_project = self._files.project.root + "/"
         self.masked, self._absences = MaskedReads(context), Absences(context)
 
     def open(self, call: Call, folder: int, address: int, flags: int) -> None:
         """Most of a run's calls come here and are harmless, so those take the shortest way."""
         name = self._context.memory.path(call.pid, address)
+        if name in self._harmless:
+            self._listener.proceed(call)
+            return
         if not name:
             raise OSError(errno.ENOENT, "an empty path")
         path = self._paths.locate(call.pid, folder, name, not flags & os.O_NOFOLLOW)
+        is_in_project = path.startswith(self._in_project)
+        if not is_in_project:  # it may be in the project's new place
+            self._context.place.require_unmoved()
         files = self._files
         may_be_refused = files.may_be_unreadable(path) or (
             files.ignore_files and self._is_ignored(call, path)
@@ -56,7 +73,14 @@ class Reads:
             self.masked.open(call, path, flags)
         else:
             self._absences.note_open(path, call.pid)
+            if path == name and not (is_in_project or flags & os.O_NOFOLLOW):
+                self._remember(path)
             self._listener.proceed(call)
+
+    def _remember(self, path: str) -> None:
+        """A path with no symlink, of which no run can change any part, stays as harmless as it is now."""
+        if len(self._harmless) < MAX_HARMLESS and self._files.write_entry(path) is OUTSIDE:
+            self._harmless.add(path)
 
     def finish(self, failed: bool) -> list[str]:
         """Call it when the command ends. Returns lines that say what the run read masked."""

@@ -31,6 +31,8 @@ from deedboxd.warden.walls.namespaces import Namespaces
 
 MAX_ADDRESS_BYTES = 128
 _FAMILY = struct.Struct("H")
+# The C library asks here whenever a program first looks up a user, and few machines have it.
+_NAME_CACHE = b"/var/run/nscd/socket"
 _STILL_CONNECTING = (errno.EINTR, errno.EINPROGRESS, errno.EALREADY, errno.EAGAIN)
 
 
@@ -44,6 +46,8 @@ class Connects:
         if not _FAMILY.size <= size <= MAX_ADDRESS_BYTES:
             raise OSError(errno.EINVAL, "bad address length")
         address = context.memory.read(call.pid, call.args[1], size)
+        if address[2:].partition(b"\0")[0] == _NAME_CACHE and not os.path.lexists(_NAME_CACHE):
+            raise OSError(errno.ENOENT, "no such socket")
         descriptor = descriptor_of(call.pid, call.args[0] & 0x7FFFFFFF)
         try:
             answer = _PendingConnect(context.listener, call, socket.socket(fileno=descriptor), address)

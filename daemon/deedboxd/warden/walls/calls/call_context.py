@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from deedboxd.host.project_root import ProjectPlace
 from deedboxd.policy.deeds import Kind
 from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.terms import Policy
@@ -21,6 +22,7 @@ from deedboxd.warden.walls.calls.view import View
 class CallContext(Struct, frozen=True):
     launch: Launch
     policy: Policy
+    place: ProjectPlace
     listener: Listener
     view: View
     recorder: Recorder

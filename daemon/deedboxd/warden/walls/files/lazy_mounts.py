@@ -6,6 +6,7 @@ paths that the plan lists, and the folders above them, are ever made, and no sym
 
 import os
 import stat
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,12 +18,21 @@ from deedboxd.warden.walls.calls.view import View
 from deedboxd.warden.walls.files.mount_table import MountTable
 
 
+@lru_cache(maxsize=1)
+def _folders_above(paths: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(folder for path in paths for folder in upwards(os.path.dirname(path)))
+
+
 class LazyMounts:
     def __init__(self, waiting: tuple[Mount, ...], table: MountTable, view: View) -> None:
         self._waiting = {mount.path: mount for mount in waiting}
         self._paths = tuple(self._waiting)
-        self._above = {folder for path in self._paths for folder in upwards(os.path.dirname(path))}
+        self._above = _folders_above(self._paths)
         self._table, self._view = table, view
+
+    def concerns(self, path: str) -> bool:
+        """Rules out most paths quickly."""
+        return path in self._above or path.startswith(self._paths)
 
     def catch_up(self, path: str) -> bool:
         """Mounts what another run, or the user, has made meanwhile. True if the path lies in it."""

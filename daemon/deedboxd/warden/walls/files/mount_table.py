@@ -31,13 +31,16 @@ class MountTable:
     def of_kind(self, kind: Kind) -> list[str]:
         return [path for path, mount in self._mounts.items() if mount.kind == kind]
 
+    def around(self, path: str) -> Mount | None:
+        """The mount at the path, or else the nearest above it."""
+        while path and path not in self._mounts:
+            path = path.rpartition("/")[0]
+        return self._mounts.get(path)
+
     def is_on_host(self, path: str) -> bool:
         """Whether a change at this path reaches the host's own file, under the same path."""
-        while path:
-            if mount := self._mounts.get(path):
-                return mount.kind == "write"
-            path = path.rpartition("/")[0]
-        return False
+        mount = self.around(path)
+        return mount is not None and mount.kind == "write"
 
     def has_any_below(self, folder: str) -> bool:
         return any(path.startswith(folder + "/") for path in list(self._mounts))

@@ -276,4 +276,4 @@ _READERS: dict[str, Callable[..., Request]] = {
     "fremovexattr": lambda read, file, key, *_: _of_open_file(read.removexattr(_descriptor(file), key)),
     "bind": lambda read, *args: read.bind(*args[:3]),
 }
-CALLS = tuple(_READERS)
+CALLS = frozenset(_READERS)

@@ -2,7 +2,8 @@
 
 It reads the call once, takes the lock that all wardens share, and has an `Attempt` judge and make the
 change. What concerns a git folder goes through `GitRoutes`, and git's own work on a guarded file through
-`CheckoutRoutes`. It guarantees that each call is answered, and that any error fails the call, unmade.
+`CheckoutRoutes`. `own_tmp` takes the simplest changes in /tmp first. It guarantees that each call is
+answered, unless the project has moved, and that any error fails the call, unmade.
 """
 
 import errno
@@ -36,6 +37,7 @@ from deedboxd.warden.walls.files.host_files import HostFiles
 from deedboxd.warden.walls.files.lazy_mounts import LazyMounts
 from deedboxd.warden.walls.files.masked_copies import MaskedCopies
 from deedboxd.warden.walls.files.mount_table import MountTable
+from deedboxd.warden.walls.files.own_tmp import change_own_tmp
 from deedboxd.warden.walls.files.requests import Link, Rename, Request, read_request
 
 MAX_WAITING_CALLS = 256
@@ -46,7 +48,8 @@ _MOVING = (Rename, Link)
 class FileWall:
     def __init__(self, context: CallContext, journal: Journal, tools: ToolWork, locks: LockWatch) -> None:
         self._context, self._listener = context, context.listener
-        os.makedirs(context.launch.state, exist_ok=True)
+        if not os.path.isdir(context.launch.state):  # as in a throwaway view
+            os.makedirs(context.launch.state, exist_ok=True)
         mounts, host = MountTable(context.launch, context.view), HostFiles(journal)
         lazy = LazyMounts(context.launch.plan.late, mounts, context.view)
         self._parts = Parts(context, journal, mounts, lazy, tools, locks)
@@ -132,6 +135,10 @@ class FileWall:
             try:
                 lock.take(manner.exclusive)
                 try:
+                    if change_own_tmp(self._parts, call, request):
+                        return
+                    if not manner.on_own_thread:
+                        self._context.place.require_unmoved()
                     with Lookup(self._context.view, call.pid) as lookup:
                         self._perform(Attempt(self._parts, call, lookup, manner), request)
                 finally:
