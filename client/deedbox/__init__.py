@@ -4,7 +4,7 @@ The SDK loads grpcio, so it is imported only when one of its names is first used
 """
 
 from deedbox.api import VERSION as __version__
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import grpc
 
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import DaemonGone, DeedboxError
 from deedbox.api.folders import Folders, short_path
 from deedbox.api.v1 import common_pb2
 from deedbox.fast import dial

@@ -3,8 +3,7 @@
 import os
 import sys
 
-from deedbox.api import EXIT_FAILED, VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import EXIT_FAILED, VERSION, DeedboxError
 
 COMMANDS = {
     "run": "run a command in the sandbox",
@@ -33,6 +32,7 @@ COMMANDS = {
     "doctor": "check that this machine can run the sandbox",
     "completion": "print a completion script for bash or zsh",
 }
+# Agents call these two for every command, so they lie in the package that starts quickly.
 _PER_COMMAND = ("run", "hook")
 _EXIT_USAGE = 2
 _EXIT_INTERRUPTED = 130
@@ -64,7 +64,12 @@ def main() -> int:
 def _subcommand(name: str, argv: list[str]) -> int:
     if sys.stdout and sys.stdout.errors == "strict":  # a locale need not have every character of a path
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return int(__import__("deedbox.cli." + name.replace("-", "_"), fromlist=["main"]).main(argv))
+    return int(__import__(module_of(name), fromlist=["main"]).main(argv))
+
+
+def module_of(subcommand: str) -> str:
+    package = "fast" if subcommand in _PER_COMMAND else "cli"
+    return f"deedbox.{package}.{subcommand.replace('-', '_')}"
 
 
 def _no_subcommand(word: str) -> int:

@@ -3,8 +3,7 @@
 import os
 import socket
 
-from deedbox.api import INQUIRY_SOCKET, RUN_VARIABLE
-from deedbox.api.errors import DeedboxError
+from deedbox.api import INQUIRY_SOCKET, RUN_VARIABLE, DeedboxError
 from deedbox.api.v1.inquiries_pb2 import Inquiry, InquiryReply
 
 

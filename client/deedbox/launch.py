@@ -3,8 +3,7 @@
 import os
 import sys
 
-from deedbox.api import EXIT_FAILED
-from deedbox.api.errors import DeedboxError
+from deedbox.api import EXIT_FAILED, DeedboxError
 
 
 def command(folder: str) -> None:

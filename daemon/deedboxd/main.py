@@ -12,8 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from deedbox.api import EXIT_FAILED, VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import EXIT_FAILED, VERSION, DeedboxError
 from deedbox.api.folders import Folders, short_path
 from deedboxd.errors import Refusal
 from deedboxd.host import resources, systemd

@@ -10,7 +10,7 @@ from deedbox.entry import COMMANDS
 def test_help_lists_every_command(box):
     listed = {line.split()[0] for line in box.cli("--help").stdout.splitlines() if line.startswith("  ")}
     names = [module.name for module in pkgutil.iter_modules(deedbox.cli.__path__)]
-    assert {name.replace("-", "_") for name in listed} == {
+    assert {name.replace("-", "_") for name in listed} == {"run", "hook"} | {
         n for n in names if hasattr(__import__(f"deedbox.cli.{n}", fromlist=["main"]), "main")
     }
 

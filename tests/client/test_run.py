@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from box import BIN, Box, wait_for
-from deedbox.api.errors import DeedboxError
-from deedbox.cli.run import parse, seconds
+from deedbox.api import DeedboxError
+from deedbox.fast.run import parse, seconds
 
 
 @pytest.fixture(scope="module")

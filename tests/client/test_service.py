@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from box import BIN
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.cli import systemd_units
 from deedbox.fast import autostart
 

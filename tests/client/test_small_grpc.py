@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from box import REPOSITORY, wait_for
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import DaemonGone, DeedboxError
 from deedbox.api.v1 import runs_pb2
 from deedbox.fast.small_grpc import Call, Message, field, unary
 
@@ -207,7 +207,7 @@ def test_a_call_outlives_a_graceful_goaway_but_not_an_abrupt_one(server, grace):
 
 def test_the_run_command_imports_nothing_slow():
     code = (
-        "import sys; sys.path += sys.argv[1:]; import deedbox.entry, deedbox.cli.run, deedbox.fast.terminal"
+        "import sys; sys.path += sys.argv[1:]; import deedbox.entry, deedbox.fast.run, deedbox.fast.terminal"
     )
     argv = [sys.executable, "-IS", "-c", code + "; print(*sys.modules)", REPOSITORY / "client"]
     loaded = set(subprocess.check_output(argv, text=True).split())

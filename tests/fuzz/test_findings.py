@@ -5,8 +5,7 @@ import socket
 
 import pytest
 
-from deedbox.api import MAX_MESSAGE_BYTES
-from deedbox.api.errors import DeedboxError
+from deedbox.api import MAX_MESSAGE_BYTES, DeedboxError
 from deedbox.fast.small_grpc import Call, unary
 from deedboxd.config.daemon_settings import parse_settings
 from deedboxd.errors import Refusal

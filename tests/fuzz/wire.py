@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import dns.message
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.fast import small_grpc
 from deedboxd.errors import Refusal
 from deedboxd.policy.context import Context

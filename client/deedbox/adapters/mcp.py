@@ -8,8 +8,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from deedbox.adapters.bounded import DEFAULT_SECONDS, run_bounded, with_notices
-from deedbox.api import VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import VERSION, DeedboxError
 from deedbox.api.text import printable
 from deedbox.sdk.async_sandbox import on_thread
 from deedbox.sdk.sandbox import Sandbox

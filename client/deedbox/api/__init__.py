@@ -1,4 +1,4 @@
-"""What the client and the daemon share: the API, the folders, and a few constants.
+"""What the client and the daemon share: the API, the folders, the errors and a few names.
 
 It is all of the client that the daemon imports. (The GitHub Action's programs are clients, and import more.)
 This module imports nothing, so it costs no start-up time.
@@ -27,3 +27,25 @@ ERRNO_TRAILER = "deedbox-errno"
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 # Of the lines of `deedbox log --json`. A field can be added without raising it.
 EXPORT_VERSION = 1
+_MAX_ID = 48
+
+
+class DeedboxError(Exception):
+    """Deedbox refused or failed. The message names the cause."""
+
+
+class DaemonGone(DeedboxError):
+    """The daemon stopped, died or hung during a call."""
+
+    def __init__(self, message: str = "the daemon stopped before it had answered") -> None:
+        super().__init__(message)
+
+
+def conversation_session(agent: str, conversation: str) -> str:
+    """The name of a conversation's session. An id that is long, or not a plain word, is hashed."""
+    is_plain = conversation.isascii() and conversation.replace("-", "").isalnum()
+    if len(conversation) > _MAX_ID or not is_plain:
+        import hashlib
+
+        conversation = hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{agent}-{conversation}"

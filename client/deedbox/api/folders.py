@@ -3,8 +3,7 @@
 import os
 import sys
 
-from deedbox.api import SYSTEM_PATH
-from deedbox.api.errors import DeedboxError
+from deedbox.api import SYSTEM_PATH, DeedboxError
 
 _OWN_NAMES = ("daemon.", "log.sqlite", "trust.json", "profile.toml", "cache")
 

@@ -1,6 +1,4 @@
-"""Words things for a person, and makes hostile text safe: to print, and to name a session with."""
-
-_MAX_ID = 48
+"""Words things for a person, and makes hostile text safe to print."""
 
 
 def printable(text: str) -> str:
@@ -31,13 +29,3 @@ def first_few(names: list[str], most: int) -> str:
     """Such as "a, b and 3 more"."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def conversation_session(agent: str, conversation: str) -> str:
-    """The name of a conversation's session. An id that is long, or not a plain word, is hashed."""
-    is_plain = conversation.isascii() and conversation.replace("-", "").isalnum()
-    if len(conversation) > _MAX_ID or not is_plain:
-        import hashlib
-
-        conversation = hashlib.sha256(conversation.encode(errors="surrogatepass")).hexdigest()[:32]
-    return f"{agent}-{conversation}"

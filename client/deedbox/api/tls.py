@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 from typing import NamedTuple
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 
 
 class Identity(NamedTuple):

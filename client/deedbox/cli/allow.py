@@ -5,7 +5,7 @@ import os
 import sys
 import termios
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import grants_pb2 as api
 from deedbox.api.v1.common_pb2 import Context

@@ -9,7 +9,7 @@ import sys
 import termios
 import time
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import approvals_pb2 as api
 from deedbox.api.v1.approvals_pb2_grpc import ApprovalsStub

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from deedbox.api import EXIT_FAILED
-from deedbox.api.errors import DeedboxError
+from deedbox.api import EXIT_FAILED, DeedboxError
 from deedbox.api.text import printable
-from deedbox.cli.run import seconds
 from deedbox.fast import dial
-from deedbox.fast.fields import Ended, Step, StepReport
+from deedbox.fast.fields import Ended
+from deedbox.fast.more_fields import Step, StepReport
+from deedbox.fast.run import seconds
 from deedbox.fast.running import run
 from deedbox.fast.small_grpc import Message, field
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 
 MAX_COMMANDS = 10_000
 MAX_TOTAL_BYTES = 12 << 20

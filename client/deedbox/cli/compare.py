@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import compare_pb2, compare_pb2_grpc
 from deedbox.cli.command_files import MAX_LINE_CHARS, as_bytes, read_commands

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import cast
 from unittest.mock import patch
 
-from deedbox.entry import COMMANDS
+from deedbox.entry import COMMANDS, module_of
 
 # A line of a hand-written help text, such as "  -p, --profile PROFILE   a built-in profile's name".
 _OPTION = re.compile(r"^  (-\w, --[\w-]+|-[\w-]+)(?: (\S+))?  +(.*)", re.MULTILINE)
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
 
 def _parser_of(name: str) -> argparse.ArgumentParser:
     """A subcommand's parser: the one that answers its --help."""
-    module = importlib.import_module("deedbox.cli." + name.replace("-", "_"))
+    module = importlib.import_module(module_of(name))
     if not hasattr(module, "HELP"):
         with (
             patch.object(argparse.ArgumentParser, "print_help", autospec=True) as asked,

@@ -5,15 +5,14 @@ import os
 import sys
 from contextlib import suppress
 
-from deedbox.api import VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import VERSION, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedbox.cli import systemd_units
 from deedbox.fast import autostart
 from deedbox.fast.daemon_socket import dial_running
 from deedbox.fast.dial import dial
-from deedbox.fast.fields import ListSessionsResponse, Process, Session, StatusResponse
+from deedbox.fast.more_fields import ListSessionsResponse, Process, Session, StatusResponse
 from deedbox.fast.small_grpc import Message, unary
 
 _EXIT_NOT_RUNNING = 3  # as for systemctl status

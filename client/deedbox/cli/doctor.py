@@ -8,8 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from deedbox.api import RUN_VARIABLE, VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import RUN_VARIABLE, VERSION, DeedboxError
 from deedbox.api.folders import own_path
 from deedbox.api.text import printable
 from deedbox.api.v1 import doctor_pb2, doctor_pb2_grpc

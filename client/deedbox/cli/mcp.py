@@ -2,7 +2,7 @@
 
 import argparse
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.cli.options import add_root
 
 

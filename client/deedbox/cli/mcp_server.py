@@ -3,8 +3,7 @@
 import json
 import os
 
-from deedbox.api import AGENT_SCRIPTS, PASSED_PREFIX
-from deedbox.api.errors import DeedboxError
+from deedbox.api import AGENT_SCRIPTS, PASSED_PREFIX, DeedboxError
 from deedbox.fast import dial
 from deedbox.fast.fields import Context, Ended
 from deedbox.fast.running import run

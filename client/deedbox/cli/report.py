@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.text import printable
 from deedbox.api.v1 import log_pb2, log_pb2_grpc
 from deedbox.cli.log import add_selectors, selected_runs

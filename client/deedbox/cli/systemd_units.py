@@ -4,7 +4,7 @@ import os
 import pwd
 from pathlib import Path
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.fast import autostart
 

@@ -19,9 +19,10 @@ def ancestors() -> list[tuple[int, list[str]]]:
     pid, found = os.getppid(), []
     for _ in range(_ANCESTORS):
         try:
-            with open(f"/proc/{pid}/cmdline", "rb") as cmdline, open(f"/proc/{pid}/stat", "rb") as stat:
-                found.append((pid, os.fsdecode(cmdline.read()).split("\0")))
-                pid = int(stat.read().rpartition(b")")[2].split()[1])
+            with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as cmdline:
+                found.append((pid, os.fsdecode(cmdline.readall()).split("\0")))
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+                pid = int(stat.readall().rpartition(b")")[2].split()[1])
         except OSError:
             break
     return found
@@ -57,3 +58,13 @@ def added_folders(agent: str, words: list[str]) -> list[str]:
     if agent == "gemini":
         return [folder.strip() for listed in given for folder in listed.split(",")]
     return given
+
+
+def add_copilot_rules(flags: dict[str, list[str]], words: list[str]) -> None:
+    """Adds the rules on the command line of the Copilot that called, since a rewrite switches them off."""
+    for name in ("--deny-tool", "--allow-tool"):
+        flags[name] += values(words, name)
+    urls = (url for listed in values(words, "--allow-url") for url in listed.split(","))
+    flags["--allow-tool"] += (f"url({url})" for url in urls)
+    if not {"--allow-all-tools", "--allow-all", "--yolo"}.isdisjoint(words):
+        flags["--allow-tool"].append("write")

@@ -15,12 +15,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from deedbox.api import SYSTEM_PATH, VERSION
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import SYSTEM_PATH, VERSION, DaemonGone, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.api.text import printable
 from deedbox.fast.daemon_socket import dial_running, peer, running_version
-from deedbox.fast.fields import StopRequest, StopResponse
+from deedbox.fast.more_fields import StopRequest, StopResponse
 from deedbox.fast.small_grpc import field, unary
 
 USER_UNIT = "deedbox.service"

@@ -7,9 +7,7 @@ whatever its form. Reading the form only serves to log COMMAND, and to carry a `
 import os
 import sys
 
-from deedbox.api import EXIT_FAILED
-from deedbox.api.errors import DeedboxError
-from deedbox.api.text import conversation_session
+from deedbox.api import EXIT_FAILED, DeedboxError, conversation_session
 from deedbox.fast import dial
 from deedbox.fast.fields import Ended
 from deedbox.fast.running import run

@@ -4,8 +4,7 @@ import _socket
 import os
 import sys
 
-from deedbox.api import RUN_VARIABLE
-from deedbox.api.errors import DeedboxError
+from deedbox.api import RUN_VARIABLE, DeedboxError
 from deedbox.api.folders import Folders, short_path
 
 

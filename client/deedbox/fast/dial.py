@@ -7,17 +7,16 @@ import _socket
 import os
 import sys
 
-from deedbox.api import VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import VERSION, DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.fast.daemon_socket import dial_running, running_version
 from deedbox.fast.fields import Context
-from deedbox.fast.small_grpc import Message, field, unary
+from deedbox.fast.small_grpc import Call, field
 
 
-def call(method: str, request: bytes, timeout: float | None = None) -> Message:
-    """One unary call, such as "/deedbox.v1.Runs/Status", to a daemon that is started if need be."""
-    return unary(dial(Folders()), method, request, timeout)
+def begin(method: str) -> Call:
+    """A call, such as "/deedbox.v1.Runs/Status", to a daemon that is started if need be."""
+    return Call(dial(Folders()), method)
 
 
 def dial(folders: Folders) -> _socket.socket:

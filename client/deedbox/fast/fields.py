@@ -1,7 +1,7 @@
 """The numbers of the protobuf fields that the fast path reads and writes.
 
 Each class has the name of a message in api/v1, and each constant the name of one of its fields. A test
-checks them all against the .proto files.
+checks them all against the .proto files. Those that most commands never need are in `more_fields`.
 """
 
 
@@ -23,14 +23,6 @@ class Resources:
     SOFT_LIMITS, HARD_LIMITS, NICENESS, PROCESSORS = 1, 2, 3, 4
 
 
-class Terminal:
-    SIZE, STDIN, STDOUT, STDERR = 1, 2, 3, 4
-
-
-class TerminalSize:
-    ROWS, COLUMNS = 1, 2
-
-
 class RunEvent:
     STARTED, STDOUT, STDERR, STDIN_TAKEN, ENDED, NOTICE = 1, 2, 3, 4, 5, 6
 
@@ -39,49 +31,9 @@ class Ended:
     STATUS, NOTICES, OTHER_VERSION, RETURNED_FILE, REPORT = 1, 2, 5, 6, 20
 
 
-class Step:
-    FAIL_ON, BASE, SARIF, JUNIT, END, NAME, ALL_AGENTS, JOB_STEP = 1, 2, 3, 4, 5, 6, 7, 8
-
-
-class StepReport:
-    SARIF, JUNIT, SUMMARY, ANNOTATIONS, PROJECT = 1, 2, 3, 4, 5
-
-
-class ListSessionsResponse:
-    SESSIONS = 1
-
-
-class Session:
-    PROCESSES = 5
-
-
-class Process:
-    ARGV = 2
-
-
-class StatusResponse:
-    VERSION, PID, SESSIONS, ACTIVE_RUNS, REMOTE = 1, 2, 3, 4, 5
-
-
-class StopRequest:
-    ONLY_IF_IDLE, ONLY_IF_UNUSED = 1, 2
-
-
-class StopResponse:
-    STOPPING = 1
-
-
 class HookRequest:
     CONTEXT, INPUT, EVENT, AUTO_APPROVE, FOLDERS = 1, 2, 3, 4, 5
 
 
 class HookResponse:
     OUTPUT = 1
-
-
-class CheckTextRequest:
-    CONTEXT, TEXT = 1, 2
-
-
-class CheckTextResponse:
-    VERDICT = 1

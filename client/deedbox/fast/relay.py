@@ -12,7 +12,7 @@ import select
 import stat
 import time
 
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import DaemonGone, DeedboxError
 from deedbox.fast.fields import Ended, RunEvent, RunRequest
 from deedbox.fast.small_grpc import Call, Message, field
 
@@ -32,9 +32,9 @@ _STALL_SECONDS = 1.0
 
 
 class Relay:
-    def __init__(self, call: Call, socket: int, terminal: "Terminal | None") -> None:
+    def __init__(self, call: Call, terminal: "Terminal | None") -> None:
         self._call = call
-        self._socket = socket
+        self._socket = call.socket.fileno()
         self._terminal = terminal
         self._started = False
         self._ended: Message | None = None
@@ -50,7 +50,8 @@ class Relay:
         self._ending_signal = 0
         self._last_progress = 0.0
 
-    def until_ended(self) -> Message:
+    def until_ended(self, blocked: set[int]) -> Message:
+        """Once its handlers stand, only the signals in `blocked` stay blocked."""
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         old_wake = _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         # What the caller ignores, as under nohup, stays ignored.
@@ -60,6 +61,7 @@ class Relay:
             if _signal.getsignal(number) != _signal.SIG_IGN
         }
         try:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
             while self._output or not (self._ended or self._call.finished):
                 self._turn(signals)
         finally:

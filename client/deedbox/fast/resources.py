@@ -6,7 +6,6 @@ import resource
 
 from deedbox.api.folders import Folders
 from deedbox.fast.daemon_socket import peer
-from deedbox.fast.dial import dial
 from deedbox.fast.fields import Resources
 from deedbox.fast.small_grpc import field
 
@@ -25,9 +24,8 @@ def message() -> bytes:
     return b"".join(parts)
 
 
-def dial_to_run(folders: Folders) -> _socket.socket:
-    """A connection to the daemon. One that a niced or limited caller started is replaced, if it is unused."""
-    socket = dial(folders)
+def fit_to_run(folders: Folders, socket: _socket.socket) -> _socket.socket:
+    """The connection, or one to a new daemon: an unused one that a niced or limited caller started goes."""
     daemon = peer(socket)[0]
     if not _has_more_than(daemon) or not _was_started_by_client(folders, daemon):
         return socket

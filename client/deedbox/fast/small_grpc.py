@@ -9,7 +9,7 @@ plain literals. A status that it cannot read counts as a failure.
 import _socket
 import select
 
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import DaemonGone, DeedboxError
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = (
     0, 1, 3, 4, 6, 7, 8, 9,
@@ -75,8 +75,13 @@ class Message:
 
 def unary(socket: _socket.socket, method: str, request: bytes, timeout: float | None = None) -> Message:
     """Calls a method such as "/deedbox.v1.Runs/Status", and closes the socket."""
+    return answer_to(Call(socket, method), request, timeout)
+
+
+def answer_to(call: "Call", request: bytes, timeout: float | None = None) -> Message:
+    """The same for a call that was begun earlier."""
+    socket = call.socket
     try:
-        call = Call(socket, method)
         call.send(request, last=True)
         poll = select.poll()
         replies: list[bytes] = []
@@ -101,7 +106,7 @@ class Call:
         socket.setblocking(False)
         self.finished = False
         self.error: DeedboxError | None = None
-        self._socket = socket
+        self.socket = socket
         self._unframed = bytearray()  # requests that wait for the server's window
         self._half_close = False
         self._incoming = bytearray()
@@ -125,6 +130,7 @@ class Call:
         self._frame(_WINDOW_UPDATE, 0, 0, (_WINDOW - _DEFAULT_WINDOW).to_bytes(4))
         block = "".join(f"\0{len(name):c}{name}{len(value):c}{value}" for name, value in headers.items())
         self._frame(_HEADERS, _END_HEADERS, _STREAM, block.encode())
+        self.flush()  # the server sets the call up while its owner loads and encodes the rest
 
     def send(self, message: bytes, last: bool = False) -> None:
         self._unframed += b"\0" + len(message).to_bytes(4) + message
@@ -146,7 +152,7 @@ class Call:
             self._windows = [window - size for window in self._windows]
         try:
             if self._outgoing:
-                del self._outgoing[: self._socket.send(self._outgoing, _socket.MSG_NOSIGNAL)]
+                del self._outgoing[: self.socket.send(self._outgoing, _socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -158,7 +164,7 @@ class Call:
     def receive(self) -> list[bytes]:
         """The messages that have arrived whole. After the last, `finished` and perhaps `error` are set."""
         try:
-            data = self._socket.recv(_READ_BYTES)
+            data = self.socket.recv(_READ_BYTES)
         except BlockingIOError:
             return []
         except ConnectionError:

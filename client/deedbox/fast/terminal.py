@@ -3,7 +3,7 @@
 import os
 import termios
 
-from deedbox.fast import fields
+from deedbox.fast import more_fields
 from deedbox.fast.small_grpc import field
 
 _INPUT_FLAGS, _OUTPUT_FLAGS, _LOCAL_FLAGS, _CHARACTERS = 0, 1, 3, 6
@@ -24,10 +24,10 @@ class Terminal:
     def message(self) -> bytes:
         """An encoded Terminal message."""
         return (
-            field(fields.Terminal.SIZE, self.size())
-            + field(fields.Terminal.STDIN, self.interactive)
-            + field(fields.Terminal.STDOUT, self.is_tty[1])
-            + field(fields.Terminal.STDERR, self.is_tty[2])
+            field(more_fields.Terminal.SIZE, self.size())
+            + field(more_fields.Terminal.STDIN, self.interactive)
+            + field(more_fields.Terminal.STDOUT, self.is_tty[1])
+            + field(more_fields.Terminal.STDERR, self.is_tty[2])
         )
 
     def size(self) -> bytes:
@@ -36,7 +36,7 @@ class Terminal:
             columns, rows = os.get_terminal_size(1 if self.is_tty[1] else 2)
         except OSError:
             return b""
-        return field(fields.TerminalSize.ROWS, rows) + field(fields.TerminalSize.COLUMNS, columns)
+        return field(more_fields.TerminalSize.ROWS, rows) + field(more_fields.TerminalSize.COLUMNS, columns)
 
     @property
     def is_raw(self) -> bool:

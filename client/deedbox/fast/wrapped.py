@@ -3,11 +3,11 @@
 import os
 import shlex
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.folders import Folders
 from deedbox.fast import agent_flags, dial
-from deedbox.fast.fields import CheckTextRequest, CheckTextResponse
-from deedbox.fast.small_grpc import field
+from deedbox.fast.more_fields import CheckTextRequest, CheckTextResponse
+from deedbox.fast.small_grpc import answer_to, field
 
 
 def check_allowed(argv: list[str]) -> None:
@@ -16,7 +16,7 @@ def check_allowed(argv: list[str]) -> None:
         case ["run", "--agent", "gemini", "--session", session, "-c", text] if folder := _folder_of(session):
             request = field(CheckTextRequest.CONTEXT, dial.context(agent="gemini", cwd=folder))
             request += field(CheckTextRequest.TEXT, os.fsencode(text))
-            response = dial.call("/deedbox.v1.Rules/CheckText", request)
+            response = answer_to(dial.begin("/deedbox.v1.Rules/CheckText"), request)
             if response.text(CheckTextResponse.VERDICT) in ("allow", "none"):
                 return
     raise DeedboxError("deedbox-allow is only for commands that Gemini's hook passed. Nothing was run")

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.v1 import common_pb2, undo_pb2
 from deedbox.sdk.client import Word
 from deedbox.sdk.runs import Output, Result, Run

@@ -198,7 +198,7 @@ class Client:
         with self._lock:
             if not self._channel or not self._daemon or self._daemon != self._identify_daemon():
                 self._open.close()
-                resources.dial_to_run(self._folders).close()
+                resources.fit_to_run(self._folders, dial.dial(self._folders)).close()
                 self._channel = self._open.enter_context(connect(self._folders))
                 self._daemon = self._identify_daemon()
             return self._channel

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import grpc
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.tls import read_identity
 
 _CONNECT_SECONDS = 20

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 
 import grpc
 
-from deedbox.api import VERSION
-from deedbox.api.errors import DaemonGone, DeedboxError
+from deedbox.api import VERSION, DaemonGone, DeedboxError
 from deedbox.api.v1 import common_pb2, runs_pb2, runs_pb2_grpc
 from deedbox.connection import plain_errors
 from deedbox.sdk.shutdown import streaming

@@ -10,8 +10,7 @@ from typing import IO, Literal, NamedTuple, Self, TypedDict, Unpack, cast
 
 import grpc
 
-from deedbox.api import ERRNO_TRAILER, VERSION
-from deedbox.api.errors import DeedboxError
+from deedbox.api import ERRNO_TRAILER, VERSION, DeedboxError
 from deedbox.api.v1 import common_pb2, sandboxes_pb2, undo_pb2
 from deedbox.api.v1.sandboxes_pb2_grpc import SandboxesStub
 from deedbox.connection import plain_errors

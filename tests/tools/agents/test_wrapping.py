@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deedbox.api import conversation_session
 from deedbox.api.folders import Folders
-from deedbox.api.text import conversation_session
 from deedboxd.tools.agents.launchers import Launchers
 from deedboxd.tools.agents.wrapping import Wrapper
 

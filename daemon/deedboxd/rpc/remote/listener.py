@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
-from deedbox.api import MAX_MESSAGE_BYTES
-from deedbox.api.errors import DeedboxError
+from deedbox.api import MAX_MESSAGE_BYTES, DeedboxError
 from deedbox.api.tls import Identity, read_identity
 from deedboxd.config.daemon_settings import RemoteSettings
 from deedboxd.errors import Refusal

@@ -8,7 +8,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from deedbox.api.text import conversation_session, printable
+from deedbox.api import conversation_session
+from deedbox.api.text import printable
 from deedboxd.config.effective import Effective, load_effective
 from deedboxd.config.load import load_profile
 from deedboxd.config.rulebook import load_rules

@@ -16,8 +16,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from deedbox.api import EXIT_FAILED
-from deedbox.api.errors import DeedboxError
+from deedbox.api import EXIT_FAILED, DeedboxError
 from deedbox.cli import ci
 from deedbox.fast import dial
 from deedboxd.host import kernel

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.api.text import printable
 from deedboxd.config.layers import built_in_names
 from deedboxd.config.runner_secrets import scripts_folder

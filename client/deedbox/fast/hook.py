@@ -8,11 +8,10 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from deedbox.api import MAX_MESSAGE_BYTES
-from deedbox.api.errors import DeedboxError
-from deedbox.fast import agent_flags, dial
+from deedbox.api import MAX_MESSAGE_BYTES, DeedboxError
+from deedbox.fast import dial
 from deedbox.fast.fields import HookRequest, HookResponse
-from deedbox.fast.small_grpc import field
+from deedbox.fast.small_grpc import answer_to, field
 
 HELP = """\
 usage: deedbox hook AGENT [OPTIONS]
@@ -53,17 +52,20 @@ def main(argv: list[str]) -> int:
         payload = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
         if len(payload) > _MAX_INPUT_BYTES:
             raise DeedboxError(f"the hook's input is over the limit of {_MAX_INPUT_BYTES >> 20} MiB")
+        call = dial.begin("/deedbox.v1.Agents/Hook")
+        from deedbox.fast import agent_flags  # while the daemon sets the call up
+
         program = "copilot" if "COPILOT_CLI" in os.environ else agent
         words = agent_flags.command_line(program)
         if program == "copilot":
-            _add_copilot_rules(flags, words)
+            agent_flags.add_copilot_rules(flags, words)
         context = dial.context(None, agent, flags["--deny-tool"], flags["--allow-tool"], _folder())
         request = field(HookRequest.CONTEXT, context) + field(HookRequest.INPUT, payload)
         request += field(HookRequest.EVENT, event)
         request += field(HookRequest.AUTO_APPROVE, "".join(flags["--auto-approve"][-1:]))
         for folder in agent_flags.added_folders(program, words):
             request += field(HookRequest.FOLDERS, os.fsencode(folder))
-        output = dial.call("/deedbox.v1.Agents/Hook", request).blob(HookResponse.OUTPUT)
+        output = answer_to(call, request).blob(HookResponse.OUTPUT)
         _signal.alarm(0)
     except Exception as error:
         _signal.alarm(0)
@@ -97,16 +99,6 @@ def _parse(argv: list[str]) -> dict[str, list[str]]:
             raise DeedboxError(f"{name} needs a value")
         flags[name].append(value)
     return flags
-
-
-def _add_copilot_rules(flags: dict[str, list[str]], words: list[str]) -> None:
-    """Adds the rules on the command line of the Copilot that called, since a rewrite switches them off."""
-    for name in ("--deny-tool", "--allow-tool"):
-        flags[name] += agent_flags.values(words, name)
-    urls = (url for listed in agent_flags.values(words, "--allow-url") for url in listed.split(","))
-    flags["--allow-tool"] += (f"url({url})" for url in urls)
-    if not {"--allow-all-tools", "--allow-all", "--yolo"}.isdisjoint(words):
-        flags["--allow-tool"].append("write")
 
 
 def _fail(agent: str, event: str, payload: bytes, cause: str) -> int:

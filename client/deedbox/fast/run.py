@@ -5,7 +5,7 @@ argparse and what it imports would take a fifth of a short run, so the flags are
 
 import os
 
-from deedbox.api.errors import DeedboxError
+from deedbox.api import DeedboxError
 from deedbox.fast import dial
 from deedbox.fast.fields import Ended
 from deedbox.fast.running import run
