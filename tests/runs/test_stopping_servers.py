@@ -3,7 +3,7 @@
 import re
 
 from box import wait_for
-from warden.gateway.steps import free_port, listens
+from warden.walls.gateway.steps import free_port, listens
 
 
 def agent(box, conversation, text, *flags, **options):

@@ -3,7 +3,7 @@
 from box import wait_for
 from tools.agents.payloads import install
 from tools.agents.screen import PROMPT, interactive_claude
-from warden.gateway.steps import free_port, listens
+from warden.walls.gateway.steps import free_port, listens
 
 
 def test_denied_asked_allowed_retried_and_then_refused(box):

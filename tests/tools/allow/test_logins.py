@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tools.allow.test_allow import allow, offered
-from warden.gateway.steps import seeing
+from warden.walls.gateway.steps import seeing
 
 SET_UP = {
     "ssh": """mkdir -m 700 ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/key

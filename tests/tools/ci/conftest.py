@@ -4,7 +4,7 @@ import pytest
 
 from tools.ci.act import Act
 from tools.ci.runner import Runner
-from warden.gateway.conftest import Site
+from warden.walls.gateway.conftest import Site
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import dns.rrset
 import pytest
 
 from box import BIN, wait_for
-from warden.gateway.steps import seeing
+from warden.walls.gateway.steps import seeing
 
 NAMES = "DNS:a.test,DNS:b.test,DNS:github.com,DNS:api.github.com"
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from box import wait_for
-from warden.gateway.steps import deeds, denials, network, works
+from warden.walls.gateway.steps import deeds, denials, network, works
 
 SENDTO = """
 import dns.message, dns.query, sys

@@ -11,7 +11,7 @@ import pytest
 
 from box import wait_for
 from processes import has_gone
-from warden.gateway.steps import free_port, network, works
+from warden.walls.gateway.steps import free_port, network, works
 
 CONNECT = "import socket, sys\nlink = socket.create_connection((sys.argv[1], int(sys.argv[2])), 60)\n"
 HALF_CLOSE = """

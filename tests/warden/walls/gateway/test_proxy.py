@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from warden.gateway.steps import denials, works
+from warden.walls.gateway.steps import denials, works
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from box import wait_for
-from warden.gateway.steps import denials, free_port, listens, network, works
+from warden.walls.gateway.steps import denials, free_port, listens, network, works
 
 ONE = ("--session", "one")
 

@@ -8,8 +8,8 @@ import tempfile
 import pytest
 
 from box import wait_for
-from warden.gateway import packages
-from warden.gateway.steps import denials, free_port, listens, needs_its_entry, network, seeing, works
+from warden.walls.gateway import packages
+from warden.walls.gateway.steps import denials, free_port, listens, needs_its_entry, network, seeing, works
 
 JAVA = """class Get { public static void main(String[] a) throws Exception {
     new java.net.URL(a[0]).openStream().transferTo(System.out); } }"""

@@ -5,8 +5,8 @@ import tomllib
 
 import pytest
 
-from warden.gateway import packages
-from warden.gateway.steps import denials, works
+from warden.walls.gateway import packages
+from warden.walls.gateway.steps import denials, works
 
 
 def python(box, folder, url):

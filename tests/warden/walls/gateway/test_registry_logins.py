@@ -2,8 +2,8 @@
 
 import pytest
 
-from warden.gateway import packages
-from warden.gateway.steps import denials, network, works
+from warden.walls.gateway import packages
+from warden.walls.gateway.steps import denials, network, works
 
 TOKEN = "Zq81hTw0pLm3Vx7cMadeUp"
 

@@ -6,7 +6,7 @@ from box import wait_for
 from deedboxd.policy.ceiling import Ceiling
 from deedboxd.policy.network import NetworkPolicy
 from scratch_user import profile_of, settings
-from warden.gateway.steps import denials, network, works
+from warden.walls.gateway.steps import denials, network, works
 
 ASK = 'unlisted = "ask"'
 

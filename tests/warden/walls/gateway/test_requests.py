@@ -4,8 +4,8 @@ import json
 import socket
 import threading
 
-from warden.gateway import packages
-from warden.gateway.steps import FIXED, deeds, denials, network, works
+from warden.walls.gateway import packages
+from warden.walls.gateway.steps import FIXED, deeds, denials, network, works
 
 TOKEN = "ghp_" + "Rea1" * 9
 SESSION = ("--session", "s")
