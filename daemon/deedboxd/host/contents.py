@@ -10,7 +10,7 @@ import os
 import posixpath
 import secrets
 import stat
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from deedboxd.host import kernel
@@ -64,21 +64,16 @@ def status_at(path: str) -> os.stat_result | None:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None
         raise
-    try:
+    with kernel.closed_after(file):
         return os.fstat(file)
-    finally:
-        os.close(file)
 
 
 def read_content(path: str) -> Content | None:
     """None if neither a regular file nor a symlink is there."""
     if not status_at(path):
         return None
-    file = kernel.open_real(path, os.O_PATH | os.O_NOFOLLOW)
-    try:
+    with kernel.closed_after(kernel.open_real(path, os.O_PATH | os.O_NOFOLLOW)) as file:
         return content_of(file)
-    finally:
-        os.close(file)
 
 
 def content_of(descriptor: int) -> Content | None:
@@ -99,12 +94,12 @@ def write_content(path: str, content: Content | None) -> None:
     folder, name = posixpath.split(path)
     if content is None:
         if found := status_at(path):
-            with _Folder(folder) as parent:
+            with _folder(folder) as parent:
                 (os.rmdir if stat.S_ISDIR(found.st_mode) else os.unlink)(name, dir_fd=parent)
         return
     make_folders(folder)
     draft = ".deedbox-" + secrets.token_hex(8)
-    with _Folder(folder) as parent:
+    with _folder(folder) as parent:
         try:
             if stat.S_ISLNK(content.mode):
                 os.symlink(content.data, draft, dir_fd=parent)
@@ -122,7 +117,7 @@ def write_content(path: str, content: Content | None) -> None:
 def make_folders(path: str) -> None:
     if not status_at(path):
         make_folders(posixpath.dirname(path))
-        with _Folder(posixpath.dirname(path)) as parent:
+        with _folder(posixpath.dirname(path)) as parent:
             os.mkdir(posixpath.basename(path), 0o755, dir_fd=parent)
 
 
@@ -132,7 +127,7 @@ def files_in(folder: str, limit: int) -> dict[str, os.stat_result]:
     waiting, seen = [""], 0
     while waiting:
         below = waiting.pop()
-        with _Folder(f"{folder}/{below}", os.O_RDONLY) as listed, os.scandir(listed) as entries:
+        with _folder(f"{folder}/{below}", os.O_RDONLY) as listed, os.scandir(listed) as entries:
             for entry in entries:
                 seen += 1
                 if seen > limit:
@@ -144,12 +139,5 @@ def files_in(folder: str, limit: int) -> dict[str, os.stat_result]:
     return found
 
 
-class _Folder:
-    def __init__(self, path: str, flags: int = os.O_PATH) -> None:
-        self._descriptor = kernel.open_real(path, flags | os.O_DIRECTORY)
-
-    def __enter__(self) -> int:
-        return self._descriptor
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
+def _folder(path: str, flags: int = os.O_PATH) -> AbstractContextManager[int]:
+    return kernel.closed_after(kernel.open_real(path, flags | os.O_DIRECTORY))

@@ -12,8 +12,9 @@ import os
 import signal
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TypeVar
 
 from deedboxd.host.syscalls import NUMBER
@@ -44,6 +45,15 @@ T = TypeVar("T")
 
 libc = ctypes.CDLL(None, use_errno=True)
 Iovec = ctypes.c_size_t * 2
+
+
+@contextmanager
+def closed_after(descriptor: int) -> Iterator[int]:
+    """Gives the descriptor to a `with` block, and closes it when that ends."""
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def checked(result: int, what: str) -> int:
@@ -135,11 +145,8 @@ def set_times(path: str, times: bytes | None) -> None:
 
 def take_descriptor(pid: int, descriptor: int) -> int:
     """A duplicate of another process's descriptor."""
-    process = pidfd_open(pid)
-    try:
+    with closed_after(pidfd_open(pid)) as process:
         return syscall("pidfd_getfd", process, descriptor, 0)
-    finally:
-        os.close(process)
 
 
 def stat_fields(pid: int) -> list[bytes]:

@@ -51,11 +51,9 @@ def members(proc: int, namespace: int, kind: Literal["mnt", "pid"] = "mnt") -> I
             folder = os.open(str(pid), os.O_RDONLY, dir_fd=proc)
         except OSError:
             continue
-        try:
+        with kernel.closed_after(folder):
             if namespace_of(folder, kind) == namespace:
                 yield pid, folder
-        finally:
-            os.close(folder)
 
 
 def namespace_of(folder: int, kind: str) -> int | None:
@@ -180,8 +178,5 @@ def _read(path: str, folder: int | None) -> bytes:
 
 
 def _names(path: str, folder: int) -> list[str]:
-    listing = os.open(path, os.O_RDONLY, dir_fd=folder)
-    try:
+    with kernel.closed_after(os.open(path, os.O_RDONLY, dir_fd=folder)) as listing:
         return os.listdir(listing)
-    finally:
-        os.close(listing)

@@ -6,17 +6,14 @@ from contextlib import suppress
 
 from deedbox.api.v1 import runs_pb2
 from deedboxd.host import procfs
+from deedboxd.host.kernel import closed_after
 from deedboxd.protocol import BUBBLEWRAP_TITLE, Ready
 
 
 def list_processes(warden: Ready) -> Iterator[runs_pb2.Process]:
     """Those of its runs, without Deedbox's own. Nothing if the session has just ended."""
-    proc = os.open("/proc", os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            yield from _of_runs(proc, warden)
-    finally:
-        os.close(proc)
+    with closed_after(os.open("/proc", os.O_RDONLY)) as proc, suppress(OSError):
+        yield from _of_runs(proc, warden)
 
 
 def _of_runs(proc: int, warden: Ready) -> Iterator[runs_pb2.Process]:

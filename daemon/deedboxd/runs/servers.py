@@ -19,6 +19,7 @@ from deedbox.api.folders import short_path
 from deedbox.api.text import printable, shortened
 from deedboxd.errors import Refusal
 from deedboxd.host import procfs
+from deedboxd.host.kernel import closed_after
 from deedboxd.runs.processes import list_processes
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.tracking import Tracked
@@ -114,14 +115,14 @@ def _shared(own: Session, sessions: Sequence[Session], folder: str) -> dict[int,
 def _listening_warden(path: str) -> int | None:
     """The pid behind a shared server's socket. The server sees a visitor, so ask only to stop it."""
     folder, short = short_path(path)
-    try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as visitor:
-            if visitor.connect_ex(short) != 0:
-                return None
-            credentials = visitor.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-            return int(struct.unpack("3i", credentials)[0])
-    finally:
-        os.close(folder)
+    with (
+        closed_after(folder),
+        socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as own,
+    ):
+        if own.connect_ex(short) != 0:
+            return None
+        credentials = own.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        return int(struct.unpack("3i", credentials)[0])
 
 
 def _servers(session: Session) -> dict[int, Server]:

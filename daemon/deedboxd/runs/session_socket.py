@@ -5,13 +5,13 @@ launch names the socket.
 Guarantees: one request at a time, of a bounded size, on one thread that ends with the session.
 """
 
-import os
 import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from deedbox.api.folders import short_path
+from deedboxd.host.kernel import closed_after
 from deedboxd.runs.sessions import Session
 
 _WAIT_SECONDS = 30
@@ -23,10 +23,8 @@ Answerer = Callable[[bytes], Iterable[bytes]]
 def serve(session: Session, inside: str, max_bytes: int, answer: Answerer) -> None:
     """A request that is too long reaches `answer` cut to one byte over the limit."""
     folder, path = short_path(session.scratch + inside)
-    try:
+    with closed_after(folder):
         listener = socket.create_server(path, family=socket.AF_UNIX)
-    finally:
-        os.close(folder)
     listener.settimeout(1)
 
     def answer_each() -> None:

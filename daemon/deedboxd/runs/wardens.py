@@ -11,6 +11,7 @@ from contextlib import suppress
 from deedboxd.errors import Refusal
 from deedboxd.host import cgroups
 from deedboxd.host.diagnosis import explain_failure
+from deedboxd.host.kernel import closed_after
 from deedboxd.protocol import Link, Ready
 
 _LAST_WORDS_MS = 2000
@@ -87,12 +88,9 @@ class Wardens:
             self._requests = self._start_zygote()
         ours, theirs = socket.socketpair()
         last_words, their_words = os.pipe()
-        try:
-            with theirs, suppress(ConnectionError):  # which reads as a warden that died
-                message = b"N" if self._online else b"."
-                socket.send_fds(self._requests, [message], [theirs.fileno(), their_words])
-        finally:
-            os.close(their_words)
+        with closed_after(their_words), theirs, suppress(ConnectionError):  # it reads as a dead warden
+            message = b"N" if self._online else b"."
+            socket.send_fds(self._requests, [message], [theirs.fileno(), their_words])
         return WardenLink(ours, last_words)
 
     def _start_zygote(self) -> socket.socket:

@@ -119,11 +119,8 @@ def read(path: str, limit: int) -> bytes | None:
 
 
 def list_folder(path: str) -> list[str]:
-    folder = kernel.open_real(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with kernel.closed_after(kernel.open_real(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
         return sorted(os.listdir(folder))
-    finally:
-        os.close(folder)
 
 
 def walk(top: str, began: int, skipped: Container[str | None] = ()) -> Iterator[tuple[str, State, bool]]:

@@ -17,6 +17,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from deedboxd.host.disk import upwards
+from deedboxd.host.kernel import closed_after
 from deedboxd.host.undo import looking, store
 from deedboxd.host.undo.looking import Place
 from deedboxd.host.undo.store import Header, Record
@@ -300,14 +301,11 @@ class Recording:
         return Saved(shelf, "link", number, state.size)
 
     def _copy(self, place: Place, shelf: Shelf, state: State) -> Saved:
-        source = place.open()
-        try:
+        with closed_after(place.open()) as source:
             if state.size > PACKED_BYTES:
                 return self._copy_apart(source, shelf, state)
             with open(source, "rb", buffering=0, closefd=False) as file:
                 data = file.readall()
-        finally:
-            os.close(source)
         if shelf not in self._packs:
             self._packs[shelf] = (
                 os.open("pack", os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._shelf(shelf)),

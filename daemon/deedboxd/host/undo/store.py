@@ -23,6 +23,7 @@ import msgspec
 from msgspec import Struct
 
 from deedboxd.errors import Refusal
+from deedboxd.host.kernel import closed_after
 from deedboxd.host.state_file import name_for
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.undo import lines
@@ -122,11 +123,8 @@ class Record(Struct, frozen=True):
 
     def append(self, name: str, data: bytes) -> None:
         """Adds all of the data, or none."""
-        descriptor = os.open(f"{self.folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
+        with closed_after(os.open(f"{self.folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o600)) as descriptor:
             write_at(descriptor, data, os.fstat(descriptor).st_size)
-        finally:
-            os.close(descriptor)
 
     def lines(self, name: str) -> Iterator[Line]:
         """The lines of `journal` or `ends`, without the changes that failed."""

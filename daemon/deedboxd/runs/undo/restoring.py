@@ -101,11 +101,8 @@ class Restorer:
     @contextmanager
     def _inode(self, path: str) -> Iterator[str]:
         """A name for the file itself, which nothing can redirect."""
-        descriptor = kernel.open_real(path)
-        try:
+        with kernel.closed_after(kernel.open_real(path)) as descriptor:
             yield f"/proc/self/fd/{descriptor}"
-        finally:
-            os.close(descriptor)
 
     @contextmanager
     def _change(self, kind: Kind, path: str, destination: str = "") -> Iterator[Place]:
