@@ -6,7 +6,6 @@ A name here only takes something away, so the checkout's own settings count too.
 import os
 import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from deedboxd.config.registries import find_registries
 from deedboxd.host import disk
 from deedboxd.policy import indexes
 from deedboxd.policy.context import Context, Project, StepAccess
-from deedboxd.policy.endpoints import host_port, is_loopback, parse_host
+from deedboxd.policy.endpoints import host_port, is_loopback
 from deedboxd.policy.keys import REGISTRY_TOOLS
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Entry, Profile
@@ -58,13 +57,10 @@ def with_read_only_registries(
 
 
 def _hosts(url: str, is_default: bool) -> list[str]:
-    try:
-        parts = urlsplit(url)
-        host, port = parse_host(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError:
+    site = indexes.site_of(url)
+    if not site:
         return []
-    if host is None:
-        return []
+    host, port = site
     if is_loopback(host):
         return [f"{spelling}:{port}" for spelling in _LOOPBACK]
     if is_default:  # a public registry takes uploads under another name of its domain

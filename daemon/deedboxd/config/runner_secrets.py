@@ -11,7 +11,7 @@ from msgspec import Struct
 from deedboxd.host import disk, repository
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.file_entries import FileEntry, literal
-from deedboxd.policy.git import CONFIG_NAMES
+from deedboxd.policy.git import CONFIG_NAMES, is_include
 from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.layer import BUILT_IN
 from deedboxd.policy.mount_plan import Mount
@@ -155,7 +155,7 @@ def _is_checkouts_login(path: str, env: Mapping[str, str]) -> bool:
 def _included(config: str, home: str) -> Iterator[str]:
     text = disk.peek(config)
     for key, value in (repository.parse_config(os.fsencode(text)) or ()) if "include" in text.lower() else ():
-        if key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+        if is_include(key):
             yield os.path.join(os.path.dirname(config), home + value[1:] if value.startswith("~/") else value)
 
 

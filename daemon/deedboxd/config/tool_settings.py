@@ -11,6 +11,7 @@ from deedboxd.host import disk, repository
 from deedboxd.host.own_paths import OwnPaths, names_in
 from deedboxd.policy import tool_settings
 from deedboxd.policy.context import Project
+from deedboxd.policy.git import is_include
 from deedboxd.policy.indexes import token_variable
 from deedboxd.policy.profile import Profile
 from deedboxd.policy.wildcards import fits
@@ -93,7 +94,7 @@ class ToolSettings:
             settings = repository.parse_config_exactly(os.fsencode(text)) or ()
             self._add_copy(path, real, tool_settings.clean_git(text, settings))
             for key, value in settings:
-                if value and _is_include(key):
+                if value and is_include(key):
                     waiting.append(self._expand(value, os.path.dirname(path)))
                 elif value and key in _GIT_PATHS:
                     self._need(self._expand(value, ""))
@@ -108,7 +109,7 @@ class ToolSettings:
             return
         for key, value in repository.parse_config(os.fsencode(text)) or ():
             path = self._expand(value, project.git_common_dir)
-            if _is_include(key) and "git" in path.removeprefix(self._home).lower():
+            if is_include(key) and "git" in path.removeprefix(self._home).lower():
                 yield path
             elif key == "core.hookspath" and any(map(_HOOK.fullmatch, names_in(path))):
                 self._need(path)
@@ -177,7 +178,3 @@ class ToolSettings:
 
 def _device(path: str) -> int:
     return os.stat(path).st_dev if os.path.exists(path) else 0
-
-
-def _is_include(key: str) -> bool:
-    return key.startswith(("include.", "includeif.")) and key.endswith(".path")

@@ -16,7 +16,7 @@ from deedboxd.host import disk, repository
 from deedboxd.host.project_root import checkout_top, core_worktree
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.context import Context, Project
-from deedboxd.policy.git import CONFIG_NAMES, PROGRAM_WORDS
+from deedboxd.policy.git import CONFIG_NAMES, PROGRAM_WORDS, is_include
 from deedboxd.policy.patterns import within
 
 # A file with none of these words names no other file and no program, so git need not be started for it.
@@ -94,7 +94,7 @@ class _Reader:
             seen.add(place)
             for key, value in _parse(path):
                 yield key, value
-                if key.startswith(("include.", "includeif.")) and key.endswith(".path") and value:
+                if is_include(key) and value:
                     waiting.append(self._path(place[0], value))
                     self._included.append(waiting[-1])
 

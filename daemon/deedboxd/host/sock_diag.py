@@ -49,11 +49,7 @@ def is_listening(port: int) -> bool:
     """Whether a TCP server is known to have the port. It is not dialled."""
     try:
         with open_diag() as diag:
-            return any(
-                int.from_bytes(answer[4:6]) == port
-                for family in (socket.AF_INET, socket.AF_INET6)
-                for answer in dump(diag, _INET_REQUEST.pack(family, socket.IPPROTO_TCP, 1 << TCP_LISTEN))
-            )
+            return any(int.from_bytes(answer[4:6]) == port for answer in _tcp_listeners(diag))
     except OSError:
         return False
 
@@ -61,12 +57,13 @@ def is_listening(port: int) -> bool:
 def loopback_listeners() -> dict[int, int]:
     """The port of each TCP socket that would answer `localhost`, by the socket's inode."""
     with open_diag() as diag:
-        return {
-            _INODE.unpack_from(answer)[0]: int.from_bytes(answer[4:6])
-            for family in (socket.AF_INET, socket.AF_INET6)
-            for answer in dump(diag, _INET_REQUEST.pack(family, socket.IPPROTO_TCP, 1 << TCP_LISTEN))
-            if answer[8:24] in _LOCAL_ADDRESSES
-        }
+        local = (answer for answer in _tcp_listeners(diag) if answer[8:24] in _LOCAL_ADDRESSES)
+        return {_INODE.unpack_from(answer)[0]: int.from_bytes(answer[4:6]) for answer in local}
+
+
+def _tcp_listeners(diag: socket.socket) -> Iterator[bytes]:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        yield from dump(diag, _INET_REQUEST.pack(family, socket.IPPROTO_TCP, 1 << TCP_LISTEN))
 
 
 def udp_inode(port: int) -> int | None:

@@ -91,13 +91,13 @@ def _urls_in_file(tool: str, path: str) -> tuple[str, ...]:
         return ()  # which opens no host
 
 
-def _in_archive(path: str, name: str) -> str:
+def _in_archive(path: str, name: str) -> bytes:
     with zipfile.ZipFile(path) as archive:
-        return archive.read(name).decode()
+        return archive.read(name)
 
 
 def _pip(path: str) -> Iterator[Index]:
-    text = _in_archive(path, _PIP_INDEX) if path.endswith(".whl") else disk.peek(path)
+    text = _in_archive(path, _PIP_INDEX).decode() if path.endswith(".whl") else disk.peek(path)
     for url, files in re.findall(
         r'^PyPI = PackageIndex\(\s*"(.+?)",\s*file_storage_domain="(.+?)"', text, re.M
     ):
@@ -131,7 +131,7 @@ def _cargo(path: str) -> Iterator[Index]:
 
 def _maven(path: str) -> Iterator[Index]:
     """Maven's default is in the POM that every project inherits."""
-    return indexes.maven_xml(_in_archive(path, "org/apache/maven/model/pom-4.0.0.xml"))
+    return indexes.maven_xml(_in_archive(path, "org/apache/maven/model/pom-4.0.0.xml").decode())
 
 
 def _yarn(path: str) -> Iterator[Index]:
@@ -145,11 +145,8 @@ def _yarn(path: str) -> Iterator[Index]:
 
 def _gradle(path: str) -> Iterator[Index]:
     """Its plugin portal and Maven's repository. The portal keeps its files on a host beside it."""
-    with zipfile.ZipFile(path) as archive:
-        code = archive.read(
-            "org/gradle/api/internal/artifacts/repositories/DefaultBaseRepositoryFactory.class"
-        )
-    for url in map(bytes.decode, re.findall(rb"https://[\w.-]+/(?:m2|maven2)", code)):
+    name = "org/gradle/api/internal/artifacts/repositories/DefaultBaseRepositoryFactory.class"
+    for url in map(bytes.decode, re.findall(rb"https://[\w.-]+/(?:m2|maven2)", _in_archive(path, name))):
         yield from (Index(url), Index(url.replace("//plugins.", "//plugins-artifacts.")))
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from deedbox.api.text import printable
 from deedboxd.errors import Refusal
+from deedboxd.policy.allow_command import PATH_KEYS
 from deedboxd.policy.endpoints import parse_endpoint
 from deedboxd.policy.keys import KEYS
 from deedboxd.policy.layer import BUILT_IN
@@ -21,14 +22,7 @@ from deedboxd.policy.profile import Mode, Profile, Setting
 from deedboxd.policy.requests import parse_request_rule
 from deedboxd.policy.widening import includes, overrides, reaches
 
-_PATH_KEYS = (
-    "files.write",
-    "files.show",
-    "files.devices",
-    "files.caches",
-    "files.warm_caches",
-    "network.sockets",
-)
+_PATH_KEYS = (*PATH_KEYS, "files.caches", "files.warm_caches")
 # A host that a person may approve is a host that can be reached.
 _BOUNDED_BY = {"network.ask": "network.allow", "files.warm_caches": "files.caches"}
 # These could lead a permitted name anywhere.

@@ -45,6 +45,15 @@ class Endpoint(Struct, frozen=True):
             return isinstance(host, str) and host.endswith(self.host[1:])
         return self.host in ("*", host)
 
+    def is_narrow(self, to_metadata: bool) -> bool:
+        """Whether it names private or metadata addresses on purpose. 0.0.0.0/0 means the public internet."""
+        if isinstance(self.host, str) or self.host.prefixlen < 7:
+            return False
+        first, last = self.host[0], self.host[-1]
+        if to_metadata:
+            return is_metadata(first) and is_metadata(last)
+        return not is_public(first) and not is_public(last)
+
     def opens(self, host: str | Address, port: int | None) -> bool:
         """As an entry that permits: no port means the web's. A port of None asks for any."""
         return self.covers_host(host) and (port is None or port in (self.ports or WEB_PORTS))

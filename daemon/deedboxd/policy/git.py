@@ -94,6 +94,11 @@ def is_control_file(path: str) -> bool:
     return ".git/" in path and _CONTROL_FILE.search(path) is not None
 
 
+def is_include(key: str) -> bool:
+    """Whether a setting's value names another file of settings."""
+    return key.startswith(("include.", "includeif.")) and key.endswith(".path")
+
+
 def is_named_like_git_dir(path: str) -> bool:
     return _IN_GIT_DIR.search(path) is not None
 

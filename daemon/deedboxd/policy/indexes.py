@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from deedboxd.policy.endpoints import host_port, is_loopback, parse_host
+from deedboxd.policy.endpoints import Address, host_port, is_loopback, parse_host
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.toml import table_in, toml_or_nothing
 
@@ -122,15 +122,22 @@ def wrapper_properties(text: str) -> Iterator[Index]:
         yield from urls_in(value.replace("\\:", ":"))
 
 
-def grant_for(url: str, source: str) -> Setting | None:
-    """The setting that lets a run reach the URL's host and port. A login in the URL is left behind."""
+def site_of(url: str) -> tuple[str | Address, int] | None:
+    """The URL's host and port. None if it has no valid ones."""
     try:
         parts = urlsplit(url)
         host, port = parse_host(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
         return None
-    if host is None:
+    return None if host is None else (host, port)
+
+
+def grant_for(url: str, source: str) -> Setting | None:
+    """The setting that lets a run reach the URL's host and port. A login in the URL is left behind."""
+    site = site_of(url)
+    if not site:
         return None
+    host, port = site
     if is_loopback(host):
         return Setting("network.host_ports", str(port), source)
     return Setting("network.allow", host_port(host, port), source)

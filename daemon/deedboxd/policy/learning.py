@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from deedboxd.errors import Refusal
+from deedboxd.policy.allow_command import PATH_KEYS
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.endpoints import Endpoint, is_metadata, parse_endpoint
 from deedboxd.policy.keys import KEYS
@@ -25,10 +26,8 @@ SOURCE = "deedbox learn"
 _FOLD_AT = 3
 _WORDS_SHOWN = 6
 
-_LEARNABLE = (
-    *("files.write", "files.show", "files.devices"),
-    *("network.allow", "network.allow_requests", "network.host_ports", "network.sockets"),
-)
+_HOST_KEYS = ("network.allow", "network.allow_requests", "network.host_ports")
+_LEARNABLE = (*PATH_KEYS, *_HOST_KEYS)
 
 
 class Lesson(Struct, frozen=True):
@@ -161,6 +160,6 @@ class _Limits:
     def implies(self, outer: Setting, inner: Setting) -> bool:
         if outer.key != inner.key:
             return False
-        if outer.key in ("network.allow", "network.allow_requests", "network.host_ports"):
+        if outer.key in _HOST_KEYS:
             return includes(outer.key, str(outer.value), str(inner.value))
         return self._pattern(outer.value).covers(self._pattern(inner.value).base)

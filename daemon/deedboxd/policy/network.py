@@ -11,7 +11,6 @@ from deedboxd.policy.deeds import Grant
 from deedboxd.policy.endpoints import (
     WEB_PORTS,
     Address,
-    Endpoint,
     host_port,
     is_loopback,
     is_metadata,
@@ -157,14 +156,14 @@ class NetworkPolicy:
 
     def lists(self, name: str) -> bool:
         """Whether the profile permits some port of the name, or asks about it."""
-        return self._allowance(name, None) is not None or bool(_first(self.network.ask, name, None))
+        return self._allows(name, None) or bool(_first(self.network.ask, name, None))
 
     def _judge(self, host: Host, port: int | None) -> Judgement:
         if denial := self._restriction("deny", host, port):
             return denial
-        question, allowance = self._restriction("ask", host, port), self._allowance(host, port)
-        if allowance:
-            return question or allowance
+        question = self._restriction("ask", host, port)
+        if self._allows(host, port):
+            return question or ALLOW
         if entry := _first(self.network.ask, host, port):
             return question or Judgement("ask", f"network.ask: {entry.value}", entry.source)
         grant = _grant(host, port)
@@ -175,11 +174,10 @@ class NetworkPolicy:
             return Judgement("deny", "network.allow", note="ssh cannot pass its request rules; use HTTPS")
         return Judgement(self.network.unlisted if grant else "deny", "network.allow", grant=grant)
 
-    def _allowance(self, host: Host, port: int | None) -> Judgement | None:
-        listed = _first(self.network.allow, host, port) or any(
-            rule.endpoint.opens(host, port) for rule, _ in self._allow_requests
-        )
-        return ALLOW if listed else None
+    def _allows(self, host: Host, port: int | None) -> bool:
+        if _first(self.network.allow, host, port):
+            return True
+        return any(rule.endpoint.opens(host, port) for rule, _ in self._allow_requests)
 
     def _restriction(self, action: str, host: Host, port: int | None) -> Judgement | None:
         found = Judgement("deny" if action == "deny" else "ask")
@@ -195,7 +193,7 @@ class NetworkPolicy:
         """Whether a range says so on purpose. One such as 0.0.0.0/0 means the public internet."""
         endpoints = [parse_endpoint(entry.value) for entry in self.network.allow]
         endpoints += [rule.endpoint for rule, _ in self._allow_requests]
-        return any(_is_narrow(endpoint, address) and endpoint.opens(address, port) for endpoint in endpoints)
+        return any(each.is_narrow(is_metadata(address)) and each.opens(address, port) for each in endpoints)
 
     def _soften(self, judgement: Judgement) -> Judgement:
         if self._mode == "audit" and judgement.action != "allow":
@@ -219,15 +217,6 @@ def _for_host(
     rules: list[tuple[RequestRule, Entry]], host: Host, port: int
 ) -> list[tuple[RequestRule, Entry]]:
     return [(rule, entry) for rule, entry in rules if rule.endpoint.closes(host, port)]
-
-
-def _is_narrow(endpoint: Endpoint, address: Address) -> bool:
-    if isinstance(endpoint.host, str):
-        return False
-    first, last = endpoint.host[0], endpoint.host[-1]
-    if is_metadata(address):
-        return is_metadata(first) and is_metadata(last)
-    return endpoint.host.prefixlen >= 7 and not is_public(first) and not is_public(last)
 
 
 def _entry(host: Host, port: int | None) -> str:

@@ -50,17 +50,9 @@ def reaches(outer: Endpoint, inner: Endpoint) -> bool:
         return all(outer.opens(inner.host, port) for port in ports)
     # A wide entry means the public internet. It does not open the private addresses within it.
     ends = (inner.host[0], inner.host[-1])
-    if not all(is_public(end) for end in ends) and not _is_private(outer, is_metadata(ends[0])):
+    if not all(is_public(end) for end in ends) and not outer.is_narrow(is_metadata(ends[0])):
         return outer.host == inner.host and all(outer.opens(ends[0], port) for port in ports)
     return all(outer.opens(end, port) for end in ends for port in ports)
-
-
-def _is_private(endpoint: Endpoint, metadata: bool) -> bool:
-    if isinstance(endpoint.host, str) or endpoint.host.prefixlen < 7:
-        return False
-    return all(
-        is_metadata(end) if metadata else not is_public(end) for end in (endpoint.host[0], endpoint.host[-1])
-    )
 
 
 def overrides(grant: PathPattern, restriction: PathPattern) -> bool:

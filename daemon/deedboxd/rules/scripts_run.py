@@ -7,8 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from deedboxd.rules.shell import parse
-from deedboxd.rules.wrappers import layers
+from deedboxd.rules.wrappers import argvs_in
 
 MOST_NESTED = 8
 
@@ -48,14 +47,12 @@ def scripts_run(text: str, depth: int = 0) -> list[str]:
     """After a `cd`, a relative path is given from both folders, since the text may have left it again."""
     found: list[str] = []
     folder = ""
-    for command in parse(text).commands:
-        for layer in layers(command.words):
-            words = [word.value for word in layer]
-            if words[0] == "cd" and len(words) > 1:
-                folder = words[-1]
-            inner = nested_text(words) if depth < MOST_NESTED else ""
-            for path in scripts_run(inner, depth + 1) if inner else _files_of(words):
-                found += (path, posixpath.join(folder, path))
+    for words in argvs_in(text):
+        if words[0] == "cd" and len(words) > 1:
+            folder = words[-1]
+        inner = nested_text(words) if depth < MOST_NESTED else ""
+        for path in scripts_run(inner, depth + 1) if inner else _files_of(words):
+            found += (path, posixpath.join(folder, path))
     return list(dict.fromkeys(found))
 
 

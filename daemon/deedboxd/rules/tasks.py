@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from deedboxd.rules.shell import parse
-from deedboxd.rules.wrappers import layers
+from deedboxd.rules.wrappers import argvs_in
 
 PACKAGE_FILE = "package.json"
 _FILES = {
@@ -37,14 +36,12 @@ class Task(NamedTuple):
 
 def tasks_run(text: str) -> Iterator[Task]:
     folder = ""
-    for command in parse(text).commands:
-        for layer in layers(command.words):
-            program, *arguments = (word.value for word in layer)
-            tool = posixpath.basename(program)
-            if tool == "cd" and arguments:
-                folder = arguments[-1]
-            elif tool in _FILES:
-                yield from _tasks_in(tool, arguments, folder)
+    for program, *arguments in argvs_in(text):
+        tool = posixpath.basename(program)
+        if tool == "cd" and arguments:
+            folder = arguments[-1]
+        elif tool in _FILES:
+            yield from _tasks_in(tool, arguments, folder)
 
 
 def _tasks_in(tool: str, arguments: Sequence[str], folder: str) -> Iterator[Task]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from deedboxd.rules.shell import Word
+from deedboxd.rules.shell import Word, parse
 
 Words = tuple[Word, ...]
 
@@ -36,6 +36,13 @@ _OTHERS: dict[str, tuple[str, int]] = {
 }
 _TAKES_TEXT = {"env": ("-S", "--split-string"), "flock": ("-c", "--command")}
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+
+
+def argvs_in(text: str) -> Iterator[list[str]]:
+    """The unquoted words of each command in shell text, and of what each wrapper in it runs."""
+    for command in parse(text).commands:
+        for words in layers(command.words):
+            yield [word.value for word in words]
 
 
 def layers(words: Words) -> Iterator[Words]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from deedbox.api.text import number_of
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.offline import OFFLINE
@@ -27,15 +28,12 @@ def change_lines(changes: Sequence[Difference], project: Project, findings: Iter
     lines += listed[:MAX_LINES]
     if len(listed) > MAX_LINES:
         lines.append(f"and {len(listed) - MAX_LINES:,} more")
-    lines += (f"changed {_short(path, project)}/ ({_paths(count)})" for path, count in in_git.items())
+    for path, count in in_git.items():
+        lines.append(f"changed {_short(path, project)}/ ({number_of(count, 'path')})")
     if not changes:
         return [*lines, "dry run: nothing would have changed"]
-    return [*lines, f"dry run: {_paths(len(changes))} would have changed, and none did"]
+    return [*lines, f"dry run: {number_of(len(changes), 'path')} would have changed, and none did"]
 
 
 def _short(path: str, project: Project) -> str:
     return path.removeprefix(project.root + "/") or "./"
-
-
-def _paths(count: int) -> str:
-    return f"{count:,} path{'s' * (count != 1)}"

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from deedbox.api import RUN_VARIABLE
 from deedbox.api.folders import short_path
-from deedbox.api.text import printable, shortened
+from deedbox.api.text import shortened
 from deedboxd.errors import Refusal
 from deedboxd.host import procfs
 from deedboxd.host.kernel import closed_after
@@ -136,4 +136,4 @@ def _servers(session: Session) -> dict[int, Server]:
 def _program(argv: Sequence[bytes]) -> str:
     """A program that sets its own title may put its arguments in the first word too."""
     path = os.fsdecode(b" ".join(argv)).partition(" ")[0]
-    return printable(shortened(os.path.basename(path), 40))
+    return shortened(os.path.basename(path), 40)

@@ -15,7 +15,7 @@ from deedboxd.policy.git_index import object_id
 _CONTEXT = 3
 # Matching takes quadratic time at worst. Past this many pairs of lines, the middle is replaced as a whole.
 _MAX_PAIRS = 4 * 10**8
-_SNIFFED_BYTES = 8000
+SNIFFED_BYTES = 8000
 _BINARY_LINE_BYTES = 52
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _UNUSUAL = re.compile(rb'[\x00-\x1f"\\\x7f-\xff]')
@@ -30,7 +30,7 @@ class Version(NamedTuple):
 
 
 def is_binary(content: bytes) -> bool:
-    return b"\0" in content[:_SNIFFED_BYTES]
+    return b"\0" in content[:SNIFFED_BYTES]
 
 
 def file_patch(old: Version | None, new: Version | None, with_binary: bool) -> bytes:

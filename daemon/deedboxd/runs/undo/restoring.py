@@ -22,10 +22,8 @@ from deedboxd.policy.patterns import within
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Kind, State
 from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
-from deedboxd.policy.undo.patch import is_binary
+from deedboxd.policy.undo.patch import SNIFFED_BYTES, is_binary
 from deedboxd.policy.undo.replay import File, Kept, Node, Replay
-
-_SNIFFED_BYTES = 8000
 
 
 def lost(nodes: list[Node], has: Callable[[Kept], bool]) -> list[Node]:
@@ -233,7 +231,7 @@ class Restorer:
         if looks_built(path, self._project) or is_in_git(path):
             return False
         with suppress(OSError), Place(path) as place, open(place.open(), "rb") as content:
-            return not is_binary(content.read(_SNIFFED_BYTES))
+            return not is_binary(content.read(SNIFFED_BYTES))
         return False
 
     def _link_back(self, file: File, path: str) -> State | None:
