@@ -22,7 +22,7 @@ def code_guards(
     project: Project, context: Context, profile: Profile, git: GitSettings, writable: Sequence[str]
 ) -> Iterator[FileEntry]:
     """Only for paths in the `writable` folders, since all others are read-only already."""
-    for path, named_by in named_scripts(project, context, git, profile.approvals.notify or ""):
+    for path, named_by in named_scripts(project, context, git, profile.approvals.notify or "").items():
         if any(within(path, folder) for folder in writable):
             rule = f"the guard on a script that {named_by} runs outside the sandbox"
             yield FileEntry("read_only", PathPattern(path), len(path), rule, runs_outside=True)

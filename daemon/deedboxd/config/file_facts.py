@@ -16,7 +16,7 @@ from deedbox.api.folders import Folders
 from deedboxd.config.code_guards import check_write_grants, code_guards
 from deedboxd.config.extra_folders import COMMAND_LINE, settings_files
 from deedboxd.config.grants import GRANTED
-from deedboxd.config.home import HomeView, home_view
+from deedboxd.config.home import HomeView, home_mounts, home_view
 from deedboxd.config.job_places import own_folders, step_entries, step_mounts
 from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
@@ -185,13 +185,9 @@ class FileFacts(StatCache):
         }
         granted = [entry.pattern for entry in entries if entry.level == "write"]
         for top in sorted(tops):
-            if (
-                stat.S_IFMT(self.mode(top)) in (stat.S_IFDIR, stat.S_IFSOCK, stat.S_IFREG)
-                and top[-1] not in "/."
-            ):
-                yield from (
-                    () if any(p.covers(top) for p in granted) else [literal("read_only", top, OUTSIDE.rule)]
-                )
+            can_be_mounted = stat.S_IFMT(self.mode(top)) in (stat.S_IFDIR, stat.S_IFSOCK, stat.S_IFREG)
+            if can_be_mounted and top[-1] not in "/." and not any(each.covers(top) for each in granted):
+                yield literal("read_only", top, OUTSIDE.rule)
         yield from (literal("show", path, "network.sockets") for path in self.sockets)
 
     def _granted_sockets(self, writable: Sequence[str]) -> Iterator[str]:
@@ -243,7 +239,7 @@ class FileFacts(StatCache):
         plan = make_plan(policy, frozenset(present.items()), self.tracked, frozenset(absent))
         extra = [
             *self._scaffold_links(policy),
-            *self.home.mounts(policy),
+            *home_mounts(self.home, policy),
             *self._copies(policy),
             *self._devices(),
         ]
@@ -278,10 +274,9 @@ class FileFacts(StatCache):
         """Symlinks in hidden folders that lead to something that is shown."""
         for path, target in self.links.items():
             if policy.hiding(os.path.dirname(path)) and not policy.hiding(target) and self.mode(target):
-                named = any(
-                    e.level == "show" and e.rank and within(e.pattern.base, path) for e in policy.entries
-                )
-                yield from [Mount("link", path, content=os.fsencode(target))] if named else ()
+                shown = (each.pattern.base for each in policy.entries if each.level == "show" and each.rank)
+                if any(within(base, path) for base in shown):
+                    yield Mount("link", path, content=os.fsencode(target))
 
     def _copies(self, policy: FilePolicy) -> Iterator[Mount]:
         """ssh insists that the user owns these files, and inside root's are nobody's."""

@@ -53,32 +53,24 @@ class HomeView(Struct, frozen=True, cache_hash=True):
     # The real paths of the settings files that hold more than their copies.
     cleaned: frozenset[str] = frozenset()
 
-    def mounts(self, policy: FilePolicy) -> tuple[Mount, ...]:
-        return _mounts(self, policy)
-
-    def each_mount(self, policy: FilePolicy) -> Iterator[Mount]:
-        taken = set()
-        for place, real, content in self.copies:
-            if policy.is_shown_by_name(real):
-                continue
-            on_host = _shows_host(policy, os.path.dirname(place))
-            if not on_host and not policy.hiding(place):
-                taken.add(place)
-                yield Mount("text", place, False, content)
-            if real not in taken and real in self.cleaned and _shows_host(policy, real):
-                yield Mount("text", real, False, content)
-        for link, target in self.links:
-            if (
-                link not in taken
-                and policy.hiding(os.path.dirname(link))
-                and _leads_somewhere(policy, target)
-            ):
-                yield Mount("link", link, content=os.fsencode(target))
-
 
 @lru_cache(maxsize=32)
-def _mounts(view: HomeView, policy: FilePolicy) -> tuple[Mount, ...]:
-    return tuple(view.each_mount(policy))
+def home_mounts(view: HomeView, policy: FilePolicy) -> tuple[Mount, ...]:
+    """The clean copies of settings files, and the links that lead to what is shown."""
+    mounts, taken = [], set()
+    for place, real, content in view.copies:
+        if policy.is_shown_by_name(real):
+            continue
+        on_host = _shows_host(policy, os.path.dirname(place))
+        if not on_host and not policy.hiding(place):
+            taken.add(place)
+            mounts.append(Mount("text", place, False, content))
+        if real not in taken and real in view.cleaned and _shows_host(policy, real):
+            mounts.append(Mount("text", real, False, content))
+    for link, target in view.links:
+        if link not in taken and policy.hiding(os.path.dirname(link)) and _leads_somewhere(policy, target):
+            mounts.append(Mount("link", link, content=os.fsencode(target)))
+    return tuple(mounts)
 
 
 def _shows_host(policy: FilePolicy, path: str) -> bool:

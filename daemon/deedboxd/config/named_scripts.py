@@ -8,8 +8,7 @@ runs, and on through shell scripts. It does not follow a name on PATH, an import
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from deedboxd.config.rule_files import SYSTEM, own_folder
 from deedboxd.errors import Refusal
@@ -51,25 +50,18 @@ _MEANS_THE_PROJECT = re.compile(r"PROJECT_DIR|workspace|PWD|pwd|show-toplevel")
 _DEPENDENCIES = re.compile(r"/(node_modules|site-packages|\.?venv)/")
 
 
-class NamedScript(NamedTuple):
-    """Present or absent, as it was spelt or as its links lead."""
-
-    path: str
-    # The file or setting that runs it.
-    named_by: str
+_cache: StampCache[Mapping[str, str]] = StampCache()
 
 
-_cache: StampCache[tuple[NamedScript, ...]] = StampCache()
+def named_scripts(project: Project, context: Context, git: GitSettings, notify: str) -> Mapping[str, str]:
+    """Each script, present or absent, as spelt and as its links lead, with the file or setting that runs it.
 
-
-def named_scripts(
-    project: Project, context: Context, git: GitSettings, notify: str
-) -> tuple[NamedScript, ...]:
-    """Raises Refusal if one of the files that name scripts cannot be read."""
+    Raises Refusal if one of the files that name scripts cannot be read.
+    """
     starts = tuple(folder for folder in disk.upwards(context.cwd) if within(folder, project.root))
     agent_folders = tuple(own_folder(agent, context) for agent in _USER_FILES)
 
-    def find(stamps: Stamps) -> tuple[NamedScript, ...]:
+    def find(stamps: Stamps) -> Mapping[str, str]:
         search = _Search(context.home, stamps)
         for start in starts or (project.root,):
             for name in _PROJECT_FILES:
@@ -81,7 +73,7 @@ def named_scripts(
             search.agent_settings(f"{SYSTEM}/{name}", project.root)
         search.git(git)
         search.command(notify, "approvals.notify", "/")
-        return tuple(NamedScript(*item) for item in search.found.items())
+        return search.found
 
     return _cache.get((project, context.home, starts, agent_folders, git, notify), find)
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deedboxd.host import disk
+from deedboxd.host.stamp_cache import Stamps
 from deedboxd.host.tool_defaults import default_urls
 from deedboxd.policy import indexes, logins
 from deedboxd.policy.context import Context, Project
@@ -35,9 +36,7 @@ class Registry(Struct, frozen=True):
     source: str
 
 
-def find_registries(
-    profile: Profile, project: Project, context: Context, stamps: dict[str, disk.Stamp]
-) -> list[Registry]:
+def find_registries(profile: Profile, project: Project, context: Context, stamps: Stamps) -> list[Registry]:
     """The registries of the profile's tools. Each file that was consulted is added to `stamps`."""
     user = _UserSettings(profile, project, context, stamps)
     found: list[Registry] = []
@@ -51,11 +50,7 @@ def find_registries(
 
 
 def find_logins(
-    registries: list[Registry],
-    profile: Profile,
-    project: Project,
-    context: Context,
-    stamps: dict[str, disk.Stamp],
+    registries: list[Registry], profile: Profile, project: Project, context: Context, stamps: Stamps
 ) -> tuple[Login, ...]:
     """The logins that the user's settings hold for these registries."""
     user = _UserSettings(profile, project, context, stamps)
@@ -118,9 +113,7 @@ _Named = Iterator[tuple[Index, str]]
 
 
 class _UserSettings:
-    def __init__(
-        self, profile: Profile, project: Project, context: Context, stamps: dict[str, disk.Stamp]
-    ) -> None:
+    def __init__(self, profile: Profile, project: Project, context: Context, stamps: Stamps) -> None:
         self.env, self.home, self._stamps = context.env, context.home, stamps
         self.config = self.folder("XDG_CONFIG_HOME", ".config")
         self._writable = [

@@ -1,6 +1,6 @@
 """An agent's rule and verdict, in the form that every dialect shares."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -77,7 +77,7 @@ class Dialect(Protocol):
     findings: list[Finding]
 
     @property
-    def rules(self) -> tuple[Rule, ...]: ...
+    def rules(self) -> Sequence[Rule]: ...
 
     def verdict(self, text: str, cwd: str) -> Verdict: ...
 

@@ -31,7 +31,7 @@ class Codex:
     def __init__(self, files: list[RuleFile], place: Place) -> None:
         self._place = place
         self._source = ""
-        self._read: list[Rule] = []
+        self.rules: list[Rule] = []
         self._by_prefix: defaultdict[tuple[str, ...], list[Rule]] = defaultdict(list)
         self._prefixes = 0
         # The only paths at which a program counts as the bare name.
@@ -48,7 +48,6 @@ class Codex:
                 evaluate(file.text, dict(functions))  # type: ignore[arg-type]
             except StarlarkError as error:
                 raise unreadable(file, str(error).replace("Codex._", "")) from None
-        self.rules = tuple(self._read)
         self._lengths = sorted({len(prefix) for prefix in self._by_prefix})
 
     def verdict(self, text: str, cwd: str) -> Verdict:
@@ -97,7 +96,7 @@ class Codex:
             commands=coverage.usable(entries),
             examples=tuple(map(shlex.join, prefixes)),
         )
-        self._read.append(rule)
+        self.rules.append(rule)
         for prefix in prefixes:
             self._by_prefix[prefix].append(rule)
         if isinstance(pattern[0], str) and len(pattern[0].split()) > 1:
@@ -115,7 +114,7 @@ class Codex:
         action = _action("forbidden" if decision == "deny" else decision)
         text = f'network_rule(host="{host}", protocol="{protocol}", decision="{decision}")'
         covered = coverage.host_unless_blanket(re.sub(r"^([^:]*):\d+$", r"\1", host))
-        self._read.append(Rule(agent="codex", action=action, text=text, source=self._source, host=covered))
+        self.rules.append(Rule(agent="codex", action=action, text=text, source=self._source, host=covered))
 
     def _host_executable(self, name: Any, paths: Any) -> None:
         if not _is_words([name, *paths]):

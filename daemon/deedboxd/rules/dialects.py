@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from deedboxd.policy.agent_rules import Dialect, Place, RuleFile
 from deedboxd.rules.antigravity import read_antigravity
-from deedboxd.rules.claude import Claude
+from deedboxd.rules.claude.verdict import Claude
 from deedboxd.rules.codex import Codex
 from deedboxd.rules.copilot import read_copilot
 from deedboxd.rules.cursor import read_cursor
-from deedboxd.rules.gemini import Gemini
+from deedboxd.rules.gemini.verdict import Gemini
 
 _FROM_FILES: dict[str, Callable[[list[RuleFile], Place], Dialect]] = {
     "claude": Claude,

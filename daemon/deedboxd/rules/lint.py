@@ -9,8 +9,8 @@ from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule
 from deedboxd.policy.commands import Program, parse_command
 from deedboxd.policy.patterns import PathPattern
 from deedboxd.policy.wildcards import fits
-from deedboxd.rules.claude import Claude
 from deedboxd.rules.claude.lint import lint_claude
+from deedboxd.rules.claude.verdict import Claude
 from deedboxd.rules.coverage import ANY_NAME
 from deedboxd.rules.index import Index
 

@@ -23,19 +23,15 @@ class Listed:
     """Deny beats ask beats allow. An allow must cover every command."""
 
     def __init__(self, prompts: Test = lambda _: False, needs_no_rule: Test = lambda _: False) -> None:
-        self._rules: list[Rule] = []
+        self.rules: list[Rule] = []
         self._tests = Index[tuple[Rule, Test]]()
         self._prompts = prompts
         self._needs_no_rule = needs_no_rule
         self.findings: list[Finding] = []
 
-    @property
-    def rules(self) -> tuple[Rule, ...]:
-        return tuple(self._rules)
-
     def add(self, rule: Rule, test: Test | None = None, words: str = "*") -> None:
         """With a test, the rule applies to text. The test is tried on commands that hold the words."""
-        self._rules.append(rule)
+        self.rules.append(rule)
         if test:
             self._tests.add(words, (rule, test))
 

@@ -1,5 +1,1 @@
 """Claude Code's permission rules."""
-
-from deedboxd.rules.claude.verdict import Claude
-
-__all__ = ["Claude"]

@@ -32,11 +32,10 @@ class Claude:
         self.parsed, self.findings = read_settings(files, place)
         self.rules = tuple(each.rule for each in self.parsed)
         self._forbidding, self._allowing = Index[Parsed](), Index[Parsed]()
+        self._guarded = {"read": Index[Parsed](), "write": Index[Parsed]()}
         for each in self.parsed:
             if each.globs:
                 (self._allowing if each.rule.action == "allow" else self._forbidding).add(each.globs[0], each)
-        self._guarded = {"read": Index[Parsed](), "write": Index[Parsed]()}
-        for each in self.parsed:
             if each.path and each.rule.action != "allow":
                 self._guarded["read" if each.tool == "Read" else "write"].add_path(each.path, each)
         allows = [each for each in self.parsed if each.rule.action == "allow"]

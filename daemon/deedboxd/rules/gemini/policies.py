@@ -58,14 +58,12 @@ class _Written(Struct, rename="camel"):
 
 _KEYS = (
     *_Written.__struct_encode_fields__,
-    *(
-        "denyMessage",
-        "deny_message",
-        "allow_redirection",
-        "allow_command_substitution",
-        "name",
-        "description",
-    ),
+    "denyMessage",
+    "deny_message",
+    "allow_redirection",
+    "allow_command_substitution",
+    "name",
+    "description",
 )
 
 

@@ -8,13 +8,13 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from deedboxd.errors import Refusal
 from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.store import Record
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.secret_files import may_hold_secrets
 from deedboxd.policy.undo.lines import State
 from deedboxd.policy.undo.names import is_git_index
@@ -120,7 +120,7 @@ class Obstacles:
                     raise Refusal(f"{path} is in the way, and no run may change it. Move it yourself")
         for node in self._nodes:
             for source, destination, state in self._arrivals(node, policy, began):
-                judge = policy().judge_link if stat.S_ISLNK(state.mode) else _judge_write(policy())
+                judge = policy().judge_link if stat.S_ISLNK(state.mode) else partial(policy().judge, "write")
                 arriving = judge(destination)
                 if arriving.action == "deny" and (not source or judge(source).action != "deny"):
                     raise Refusal(
@@ -169,7 +169,3 @@ class Obstacles:
 
     def _matters(self, policy: FilePolicy, path: str, origin: str) -> bool:
         return policy.move_matters(path, origin) or ".git" in origin or ".git" in path
-
-
-def _judge_write(policy: FilePolicy) -> Callable[[str], Judgement]:
-    return lambda path: policy.judge("write", path)

@@ -18,7 +18,7 @@ from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Commands
 from deedboxd.policy.regex import searcher
 from deedboxd.policy.terms import Policy
-from deedboxd.rules.claude import Claude
+from deedboxd.rules.claude.verdict import Claude
 from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.dry_runner import DryRunner, ThrowawayView
