@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from deedbox.fast import agent_flags, claude_shell
+from deedboxd.config.rulebook import read_dialect
 from deedboxd.policy.agent_rules import Place, RuleFile
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
 from deedboxd.policy.ignores import Ignores
@@ -13,7 +14,6 @@ from deedboxd.policy.loaded_settings import masked
 from deedboxd.policy.patterns import PatternSet
 from deedboxd.policy.roles import role_of
 from deedboxd.rules import coverage, shell
-from deedboxd.rules.dialects import read_dialect
 from deedboxd.rules.documents import MAX_RULE_CHARS
 from deedboxd.rules.lint import lint
 from deedboxd.rules.named_commands import commands_in

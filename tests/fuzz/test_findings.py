@@ -16,7 +16,7 @@ from deedboxd.policy.git_tokens import with_tokens, without_tokens
 from deedboxd.policy.importing import Import
 from deedboxd.policy.layer import parse_layer
 from deedboxd.policy.patterns import under
-from deedboxd.policy.regex import searcher
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.rules import shell
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.events import Event, Tool

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.commands import Program, names_of, operands, parse_command
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 
 
 def program(text, names=(), argv0=None):

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deedboxd.policy.patterns import under, valid
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.rules.index import Index
 
 

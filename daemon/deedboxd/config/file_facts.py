@@ -28,14 +28,21 @@ from deedboxd.host.stat_cache import StatCache
 from deedboxd.policy import file_entries
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Context, Project
-from deedboxd.policy.file_entries import GUARD_RANK, MOVED_BY, PRIVATE_FOLDERS, FileEntry, guard, literal
+from deedboxd.policy.file_entries import (
+    GUARD_RANK,
+    MOVED_BY,
+    PRIVATE_FOLDERS,
+    FileEntry,
+    entries_around,
+    guard,
+    literal,
+)
 from deedboxd.policy.files import GIT_GUARD, OUTSIDE, FilePolicy
 from deedboxd.policy.git import CONFIG_NAMES
 from deedboxd.policy.loaded_settings import is_settings_file
 from deedboxd.policy.mount_plan import Mount, Plan, make_plan, sort_patterns, view_of
 from deedboxd.policy.patterns import PathPattern, from_profile, within
 from deedboxd.policy.profile import Profile
-from deedboxd.policy.workspace import entries_around
 
 # Each mount slows every run's start. Matches past these counts are left to the watcher.
 MAX_MATCH_MOUNTS = 32

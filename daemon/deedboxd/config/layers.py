@@ -11,10 +11,9 @@ import msgspec
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.policy.agent_home import AgentHome
-from deedboxd.policy.layer import BUILT_IN, Layer, nearest, parse_layer, read_layer
+from deedboxd.policy.layer import BUILT_IN, Layer, StepGrants, nearest, parse_layer, read_layer
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.step_grants import StepGrants
 from deedboxd.policy.toml import load_toml
 
 MAX_DEPTH = 16

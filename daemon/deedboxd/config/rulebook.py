@@ -1,7 +1,7 @@
 """The rules of every agent that applies in a project, read from disk again only when a file changes."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from deedboxd.config.rule_files import Location, locate, locate_ignore_files
 from deedboxd.errors import Refusal
@@ -9,10 +9,23 @@ from deedboxd.host import disk
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule, RuleFile, Verdict, strictest
 from deedboxd.policy.context import Context, Project
+from deedboxd.rules.antigravity import read_antigravity
+from deedboxd.rules.claude.verdict import Claude
+from deedboxd.rules.codex import Codex
+from deedboxd.rules.copilot import read_copilot
 from deedboxd.rules.coverage import sparing_git
-from deedboxd.rules.dialects import read_dialect
+from deedboxd.rules.cursor import read_cursor
+from deedboxd.rules.gemini.verdict import Gemini
 from deedboxd.rules.ignore_files import IGNORE_FILES, ignore_rules
 from deedboxd.rules.lint import lint
+
+_FROM_FILES: dict[str, Callable[[list[RuleFile], Place], Dialect]] = {
+    "claude": Claude,
+    "codex": Codex,
+    "gemini": Gemini,
+    "cursor": read_cursor,
+    "antigravity": read_antigravity,
+}
 
 
 class RuleBook:
@@ -123,3 +136,12 @@ def _resolve(path: str) -> str:
         return os.path.realpath(path) if len(path) < 4096 else path
     except ValueError:
         return path
+
+
+def read_dialect(
+    agent: str, files: list[RuleFile], place: Place, deny_tools: tuple[str, ...], allow_tools: tuple[str, ...]
+) -> Dialect:
+    """The files' rules, read in that agent's dialect."""
+    if agent == "copilot":
+        return read_copilot(deny_tools, allow_tools, place)
+    return _FROM_FILES[agent](files, place)

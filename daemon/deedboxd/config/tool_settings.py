@@ -14,7 +14,7 @@ from deedboxd.policy.context import Project
 from deedboxd.policy.git import is_include
 from deedboxd.policy.indexes import token_variable
 from deedboxd.policy.profile import Profile
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 
 Cleaner = Callable[[str], str]
 

@@ -22,10 +22,9 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.arguments import Arguments, Flag, Operand, read_arguments
 from deedboxd.policy.programs import Program, Reading, family, names_of, operands, readings, split_dispatched
-from deedboxd.policy.regex import searcher
 from deedboxd.policy.runners import command_run_by
+from deedboxd.policy.text_patterns import fits, searcher
 from deedboxd.policy.tools import FILE_UTILITIES, SHELLS
-from deedboxd.policy.wildcards import fits
 
 __all__ = ["CommandPattern", "Program", "names_of", "operands", "parse_command"]
 

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Rule, Verdict
 from deedboxd.policy.commands import CommandPattern, Program, names_of, parse_command
-from deedboxd.policy.deeds import Decision, Deed, Miss
+from deedboxd.policy.deeds import ALLOW, Decision, Deed, Judgement, Miss
 from deedboxd.policy.exemptions import Exemptions, by_rule
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.ordinary import passed
 from deedboxd.policy.profile import Commands, Mode
 

@@ -1,4 +1,4 @@
-"""What runs did, as plain values."""
+"""What runs did, and the policy's judgement of each deed, as plain values."""
 
 import re
 from typing import Literal
@@ -84,3 +84,19 @@ class Outcome(Struct, frozen=True, kw_only=True):
     peak_memory_bytes: int = 0
     peak_processes: int = 0
     output_bytes: int = 0
+
+
+class Judgement(Struct, frozen=True):
+    """The policy's answer about one deed. `audit` is forbidden but let through. `ask` waits for a person."""
+
+    action: Literal["allow", "deny", "ask", "audit"]
+    rule: str | None = None
+    source: str | None = None
+    # True when one of an agent's rules covers the deed; false when only the profile does.
+    by_agent: bool = False
+    grant: Grant | None = None
+    note: str | None = None
+    probe: bool = False
+
+
+ALLOW = Judgement("allow")

@@ -6,8 +6,7 @@ from contextlib import suppress
 from deedboxd.errors import Refusal
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.commands import CommandPattern, parse_command
-from deedboxd.policy.deeds import Grant
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.patterns import PathPattern, from_profile, valid
 from deedboxd.policy.profile import Entries
 

@@ -19,6 +19,7 @@ GUARD_RANK = 1 << 20
 # Of the entry that makes home private, and of what is found to be needed in it. All others outrank them.
 FOUND_RANK = 0
 PRIVATE_HOME = "home is private"
+AROUND_ROOT = "what surrounds the root is private"
 OWN = "built-in"
 # The project's sessions share this one, and it outlasts them.
 LASTING_TMP = "/var/tmp"
@@ -61,6 +62,12 @@ MOVED_BY = {
     "CLAUDE_CONFIG_DIR": "~/.claude",
     "CODEX_HOME": "~/.codex",
     "COPILOT_HOME": "~/.copilot",
+}
+
+# These may lie around a workspace, but hold the system's own files and programs too.
+_SHARED = {
+    *("/etc", "/opt", "/dev", "/run", "/nix", "/var", "/var/lib", "/home", *PRIVATE_FOLDERS),
+    *("/usr", "/usr/lib", "/usr/share", "/usr/local", "/usr/local/lib", "/usr/local/share"),
 }
 
 
@@ -189,3 +196,30 @@ def _entry(level: Level, item: Entry, value: str, project: Project, home: str) -
     runs_outside = level == "read_only" and item.source.startswith(OWN) and item.value != "."
     rule = f'files.{key} "{item.value}"'
     return FileEntry(level, pattern, rank, rule, item.source, runs_outside, pattern == PathPattern(home))
+
+
+def entries_around(workspace: str, home: str, programs: Iterable[str]) -> Iterator[FileEntry]:
+    """Keeps a workspace's runs from seeing what surrounds it: the application, and the other workspaces.
+
+    The folders that lead to it are private, as home is. So whatever a profile shows or lets runs write stays
+    so. The folders of programs stay visible, each with the installation that its `bin` is part of.
+    """
+    top = _outermost(workspace)
+    if not top or (home != "/" and within(workspace, home)):
+        return
+    yield FileEntry("hide", PathPattern(top), FOUND_RANK, AROUND_ROOT)
+    for folder in map(posixpath.normpath, programs):
+        places = [posixpath.dirname(folder), folder] if folder.endswith("/bin") else [folder]
+        apart = [place for place in places if not within(workspace, place) and not within(home, place)]
+        if apart and within(folder, top) and not within(folder, workspace) and not within(folder, home):
+            yield FileEntry("show", PathPattern(apart[0]), FOUND_RANK, "the PATH leads there")
+
+
+def _outermost(workspace: str) -> str | None:
+    """The first folder on the way to the workspace that is not the system's."""
+    folder = ""
+    for name in workspace.split("/")[1:-1]:
+        folder += "/" + name
+        if folder not in _SHARED:
+            return folder
+    return None

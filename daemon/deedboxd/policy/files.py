@@ -10,11 +10,10 @@ from typing import Literal
 from deedboxd.policy import git, output_names
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Project
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.exemptions import Exemptions, by_rule
 from deedboxd.policy.file_entries import FOUND_RANK, GUARD_RANK, LEVELS, OWN, FileEntry, literal
 from deedboxd.policy.ignores import Ignores
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import PathPattern, PatternIndex, PatternSet, for_profile, top_level, within
 
 Access = Literal["read", "write", "delete"]

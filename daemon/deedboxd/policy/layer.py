@@ -1,8 +1,8 @@
-"""Parses one profile file into settings."""
+"""Parses one profile file into its settings, and the grants of its [steps] tables."""
 
 import difflib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.policy.keys import KEYS, Scalar, filled, host_name, variable
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.step_grants import LISTS, SWITCHES, StepGrants
+from deedboxd.policy.text_patterns import fits
 from deedboxd.policy.toml import load_toml
 
 FORMAT_VERSION = 1
@@ -19,6 +19,24 @@ BUILT_IN = "built-in "
 
 _TABLES = {key.partition(".")[0] for key in KEYS if "." in key}
 _NAMES = ["version", "extends", *KEYS]
+_STEP_SWITCHES = ("publish", "checkout_token")
+_STEP_LISTS = ("programs", "expected")
+
+
+class StepGrants(Struct, frozen=True):
+    """One of a profile's [steps] tables: what single steps of a CI job may do besides."""
+
+    # A step's id, an action's owner/name, or "run:". A `*` stands for anything.
+    name: str = "*"
+    # The profile's usual keys.
+    settings: tuple[Setting, ...] = ()
+    # Whether the step may write to package registries, and whether git has the checkout's token.
+    publish: bool = False
+    checkout_token: bool = False
+    # The programs that the step is known to run. Once any is listed, another one is a finding.
+    programs: tuple[str, ...] = ()
+    # What the step is known to leave for later steps, such as "path python". These are no findings.
+    expected: tuple[str, ...] = ()
 
 
 class Layer(Struct, frozen=True):
@@ -75,11 +93,11 @@ def _steps(tables: object, source: str) -> Iterator[StepGrants]:
         try:
             if "@" in name or (name.count("/") > 1 and not name.startswith("./")):
                 raise ValueError("name an action as owner/name, with no version or path")
-            for key in SWITCHES:
+            for key in _STEP_SWITCHES:
                 own[key] = table.pop(key, False)
                 if not isinstance(own[key], bool):
                     raise ValueError(f"{key} is true or false, without quotes")
-            for key in LISTS:
+            for key in _STEP_LISTS:
                 own[key] = tuple(_checked(key, filled, item) for item in _list(key, table.pop(key, [])))
             for key in table.keys() - _TABLES:
                 raise ValueError(f"unknown key {key[:100]}: did you mean {nearest(key, (*own, *_TABLES))}?")
@@ -157,3 +175,15 @@ def _checked(key: str, check: Callable[[object], Scalar], value: object) -> Scal
 def _quote(value: object) -> str:
     text = "..." if isinstance(value, dict) else json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) < 100 else text[:97] + "..."
+
+
+def grants_for(names: Sequence[str], tables: Iterable[StepGrants]) -> StepGrants:
+    """The sum of the tables that fit any of a step's names. GitHub ignores the case of names."""
+    own = [table for table in tables if any(fits(table.name.lower(), name.lower()) for name in (*names, ""))]
+    return StepGrants(
+        settings=tuple(setting for table in own for setting in table.settings),
+        publish=any(table.publish for table in own),
+        checkout_token=any(table.checkout_token for table in own),
+        programs=tuple(program for table in own for program in table.programs),
+        expected=tuple(item for table in own for item in table.expected),
+    )

@@ -8,7 +8,7 @@ import posixpath
 import re
 
 from deedboxd.policy import dotenv
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.secret_values import is_secret
 
 MASKED_NOTE = "it got a masked copy"

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Rule
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.endpoints import (
     WEB_PORTS,
     Address,
@@ -20,10 +20,9 @@ from deedboxd.policy.endpoints import (
     split_port,
 )
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.profile import Credential, Entry, Login, Mode, Network
 from deedboxd.policy.requests import Request, RequestRule, parse_request_rule
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 
 Host = str | Address
 _PRIVATE = "a private address needs an entry of its own"
@@ -31,6 +30,8 @@ _SSH_PORT = 22
 READ_ONLY_REGISTRY = "a package registry is read-only"
 # What a registry may be asked. npm's audit and git's fetch read by POST.
 _REGISTRY_READS = ("GET */**", "POST */**/-/npm/v1/security/**", "POST */**/git-upload-pack")
+# Marked as a probe, since a real run would have been let through, and so it is no finding.
+OFFLINE = Judgement("deny", "a throwaway view has no network", probe=True)
 
 
 def refusal(rule: str, note: str | None = None, grant: Grant | None = None) -> Judgement:
@@ -251,3 +252,24 @@ def in_domain(pattern: str, host: str) -> bool:
     wanted, labels = str(parse_host(rest) or rest.lower().removesuffix(".")).split("."), host.split(".")
     extra = len(labels) - len(wanted)
     return (extra > 0 if rest != pattern else extra == 0) and all(map(fits, wanted, labels[extra:]))
+
+
+class Offline(NetworkPolicy):
+    """The network of a throwaway view: nothing but the session's own loopback, whatever the profile and mode.
+
+    It grants nothing. `real` only says why a real run would have been refused too.
+    """
+
+    def __init__(self, real: NetworkPolicy) -> None:
+        super().__init__(Network(), (), "enforce")
+        self._real = real
+
+    def judge_host(self, host: str, port: int | None) -> Judgement:
+        if (parsed := parse_host(host)) is not None and is_loopback(parsed):
+            return super().judge_host(host, port)
+        judgement = self._real.judge_host(host, port)
+        return OFFLINE if judgement.action == "allow" else replace(judgement, action="deny")
+
+    def judge_host_port(self, port: int) -> Judgement:
+        judgement = self._real.judge_host_port(port)
+        return OFFLINE if judgement.action == "allow" else judgement

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from deedboxd.policy import output_names as names
 from deedboxd.policy.commands import CommandPattern
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Operands, Program, family, operands, readings
 from deedboxd.policy.roles import Role

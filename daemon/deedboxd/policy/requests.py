@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.endpoints import Endpoint, parse_endpoint
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 
 MAX_PATH = 4096
 _RULE = re.compile(r"(\*|[A-Z][A-Z-]*)\s+([^/\s]+)(/[^?\s]*)(?:\?(\S+))?(?:\s+([A-Za-z_]\w*))?")

@@ -8,8 +8,7 @@ from deedboxd.policy.decide import CommandPolicy
 from deedboxd.policy.exemptions import Exemptions
 from deedboxd.policy.file_entries import FileEntry
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.network import NetworkPolicy
-from deedboxd.policy.offline import Offline
+from deedboxd.policy.network import NetworkPolicy, Offline
 from deedboxd.policy.profile import Profile
 
 

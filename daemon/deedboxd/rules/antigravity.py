@@ -6,7 +6,7 @@ import shlex
 from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Place, Rule, RuleFile
-from deedboxd.policy.regex import searcher
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import unreadable
 from deedboxd.rules.listed import Listed

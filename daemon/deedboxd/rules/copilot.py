@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from deedboxd.errors import Refusal
 from deedboxd.policy.agent_rules import Action, Place, Rule, RuleFile
 from deedboxd.policy.arguments import read_arguments
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import checked, split_rule
 from deedboxd.rules.listed import Listed, as_typed

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Place, Rule, RuleFile
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.rules import coverage
 from deedboxd.rules.listed import Listed, as_typed
 from deedboxd.rules.shell import Command

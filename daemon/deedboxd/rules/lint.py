@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from deedboxd.policy.agent_rules import Dialect, Finding, Place, Rule
 from deedboxd.policy.commands import Program, parse_command
 from deedboxd.policy.patterns import PathPattern
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.rules.claude.lint import lint_claude
 from deedboxd.rules.claude.verdict import Claude
 from deedboxd.rules.coverage import ANY_NAME

@@ -4,9 +4,13 @@ A question that nobody was there for is kept, and can be answered later. That ye
 in the same session, which is how an agent's own prompt can stand in for a second terminal.
 """
 
+import json
+import os
 import queue
 import secrets
 import shlex
+import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,10 +19,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from deedbox.api.folders import own_path
 from deedbox.api.text import printable
 from deedboxd.config.grants import as_setting
 from deedboxd.errors import Refusal
-from deedboxd.host.notify import notify
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.profile import Setting
 from deedboxd.protocol import Answer, Question
@@ -248,7 +252,7 @@ class Approvals:
             pending.asked.reply(choice, note)
 
     def _notify(self, pending: Pending, command: str) -> None:
-        if cause := notify(command, _request(pending), pending.asked.tracked.approvals.timeout):
+        if cause := _run_notify(command, _request(pending), pending.asked.tracked.approvals.timeout):
             with self._lock:
                 pending.notified = False
                 if not self._watchers:
@@ -262,3 +266,30 @@ def _request(pending: Pending) -> dict[str, object]:
     place = {"run": run.id, "session": run.session, "project": run.project, "command": pending.asked.command}
     fields = ("kind", "target", "argv", "chain", "rule", "source")
     return asked | place | {"note": deed.note or ""} | {name: getattr(deed, name) for name in fields}
+
+
+def _run_notify(command: str, request: dict[str, object], seconds: float) -> str:
+    """Runs `approvals.notify` outside the sandbox, and returns why it failed, if it did.
+
+    It gets the request on stdin. Nothing that a run chose is ever part of the command.
+    """
+    try:
+        process = subprocess.Popen(
+            ["bash", "-c", command],
+            stdin=subprocess.PIPE,
+            cwd="/",
+            env=os.environ | {"PATH": own_path()},
+            start_new_session=True,
+        )
+    except OSError as error:
+        return str(error.strerror)
+    with process:
+        try:
+            process.communicate(json.dumps(request).encode() + b"\n", seconds)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            return ""
+    if process.returncode == 127:
+        return "it names a program that was not found: give the full path"
+    return f"status {process.returncode}" if process.returncode else ""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from deedbox.api.text import number_of
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
-from deedboxd.policy.offline import OFFLINE
+from deedboxd.policy.network import OFFLINE
 from deedboxd.policy.patterns import within
 from deedboxd.protocol import Difference
 

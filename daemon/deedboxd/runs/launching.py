@@ -29,9 +29,9 @@ from deedboxd.protocol import Launch
 from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.idle_rules import idle_rule_lines
-from deedboxd.runs.kept_shell import in_kept_shell
 from deedboxd.runs.orders import JobState, RunSpec, ThrowawaySpec, find_bubblewrap, make_launch
 from deedboxd.runs.sessions import Session
+from deedboxd.runs.shells import in_kept_shell
 from deedboxd.runs.signing import signing_for
 from deedboxd.runs.tmp_folders import tmp_folders
 from deedboxd.runs.tracking import BRIEF_COMMAND, Tracked

@@ -10,8 +10,7 @@ from itertools import islice
 
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.decide import deed_from
-from deedboxd.policy.deeds import Deed
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Deed, Judgement
 from deedboxd.policy.path_words import paths_in
 from deedboxd.policy.patterns import within
 from deedboxd.runs.launching import Prepared

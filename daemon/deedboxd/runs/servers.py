@@ -1,4 +1,4 @@
-"""Tells a run which servers its own tools cannot find, and stops one for an agent.
+"""Finds sessions' processes and servers, for a run whose own tools cannot, and stops a server for an agent.
 
 The kernel shows no run the sockets of another, so lsof, fuser and ss name no process for an earlier
 command's server. Another conversation's, as after /clear, is in another list of processes altogether.
@@ -9,7 +9,7 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +17,11 @@ from typing import NamedTuple
 from deedbox.api import RUN_VARIABLE
 from deedbox.api.folders import short_path
 from deedbox.api.text import shortened
+from deedbox.api.v1 import runs_pb2
 from deedboxd.errors import Refusal
 from deedboxd.host import procfs
 from deedboxd.host.kernel import closed_after
-from deedboxd.runs.processes import list_processes
+from deedboxd.protocol import BUBBLEWRAP_TITLE, Ready
 from deedboxd.runs.sessions import Session
 from deedboxd.runs.tracking import Tracked
 
@@ -115,13 +116,11 @@ def _shared(own: Session, sessions: Sequence[Session], folder: str) -> dict[int,
 def _listening_warden(path: str) -> int | None:
     """The pid behind a shared server's socket. The server sees a visitor, so ask only to stop it."""
     folder, short = short_path(path)
-    with (
-        closed_after(folder),
-        socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as own,
-    ):
-        if own.connect_ex(short) != 0:
+    kind = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+    with closed_after(folder), socket.socket(socket.AF_UNIX, kind) as visitor:
+        if visitor.connect_ex(short) != 0:
             return None
-        credentials = own.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        credentials = visitor.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
         return int(struct.unpack("3i", credentials)[0])
 
 
@@ -137,3 +136,33 @@ def _program(argv: Sequence[bytes]) -> str:
     """A program that sets its own title may put its arguments in the first word too."""
     path = os.fsdecode(b" ".join(argv)).partition(" ")[0]
     return shortened(os.path.basename(path), 40)
+
+
+def list_processes(warden: Ready) -> Iterator[runs_pb2.Process]:
+    """Its runs' live processes, with their ports, from the host's /proc. Deedbox's own are left out.
+
+    Nothing if the session has just ended.
+    """
+    with closed_after(os.open("/proc", os.O_RDONLY)) as proc, suppress(OSError):
+        yield from _of_runs(proc, warden)
+
+
+def _of_runs(proc: int, warden: Ready) -> Iterator[runs_pb2.Process]:
+    ports = procfs.listeners(proc, warden.holder)
+    session = os.stat(f"/proc/{warden.holder}/ns/pid").st_ino
+    # The holder, terminals' leaders and bubblewrap's monitors stay in the warden's user namespace.
+    own = os.stat(f"/proc/{warden.pid}/ns/user").st_ino
+    for pid, folder in procfs.members(proc, session, "pid"):
+        process = procfs.snapshot(pid, folder)
+        if process and procfs.namespace_of(folder, "mnt") and procfs.namespace_of(folder, "user") != own:
+            listening = {ports[name] for name in process.reads if ports.get(name)}
+            if not _is_prestarted(process):
+                yield runs_pb2.Process(pid=pid, argv=process.argv, ports=sorted(listening))
+
+
+def _is_prestarted(process: procfs.Snapshot) -> bool:
+    """Whether it is still bubblewrap, waiting for the session's next command."""
+    with suppress(OSError):
+        titled = process.argv[0] == BUBBLEWRAP_TITLE
+        return titled and os.path.samefile(f"/proc/{process.pid}/exe", f"/proc/{process.parent}/exe")
+    return False

@@ -88,7 +88,8 @@ class Wardens:
             self._requests = self._start_zygote()
         ours, theirs = socket.socketpair()
         last_words, their_words = os.pipe()
-        with closed_after(their_words), theirs, suppress(ConnectionError):  # it reads as a dead warden
+        # A broken connection reads as a warden that died.
+        with closed_after(their_words), theirs, suppress(ConnectionError):
             message = b"N" if self._online else b"."
             socket.send_fds(self._requests, [message], [theirs.fileno(), their_words])
         return WardenLink(ours, last_words)

@@ -19,8 +19,8 @@ from contextlib import suppress
 from deedboxd.errors import Refusal
 from deedboxd.host import procfs
 from deedboxd.host.kernel import AT_FDCWD
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.tripwires.execs import Execs
 from deedboxd.warden.tripwires.locks import Locks

@@ -3,11 +3,10 @@
 import pytest
 
 from deedboxd.errors import Refusal
-from deedboxd.policy.layer import parse_layer
+from deedboxd.policy.layer import grants_for, parse_layer
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Entry, Network, Setting
 from deedboxd.policy.requests import read_request
-from deedboxd.policy.step_grants import grants_for
 from deedboxd.tools.ci.trial import Lessons, program_pattern
 
 PROFILE = """[steps."Owner/*"]

@@ -21,9 +21,9 @@ from deedboxd.host.kernel import closed_after
 from deedboxd.host.undo import looking, store
 from deedboxd.host.undo.looking import Place
 from deedboxd.host.undo.store import Header, Record
+from deedboxd.policy.output_names import is_build_output, looks_built
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Entry, Identity, Kind, Saved, Shelf, Stamp, State
-from deedboxd.policy.undo.names import is_build_output, looks_built
 
 # Up to this size a copy goes into the pack, which takes a quarter of the time that a file of its own does.
 PACKED_BYTES = 256 << 10

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from deedboxd.policy.undo.names import is_in_git, looks_built
+from deedboxd.policy.output_names import is_in_git, looks_built
 from deedboxd.policy.undo.replay import Node
 
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedboxd.policy.output_names import is_git_index
 from deedboxd.policy.undo.lines import Entry, Identity, Saved, Seen, Stamp, State
-from deedboxd.policy.undo.names import is_git_index
 
 
 class Kept(Struct, frozen=True, gc=False):

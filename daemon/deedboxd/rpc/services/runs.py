@@ -16,7 +16,7 @@ from deedboxd.rpc.services.local_run import LocalRun
 from deedboxd.runs import running
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Prepared
-from deedboxd.runs.processes import list_processes
+from deedboxd.runs.servers import list_processes
 from deedboxd.runs.sessions import Session
 from deedboxd.tools.ci.service import Steps
 

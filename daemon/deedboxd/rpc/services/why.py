@@ -24,9 +24,8 @@ from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.allow_command import allow_command, grant_of
 from deedboxd.policy.commands import Program
 from deedboxd.policy.context import Context
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.environment import scrub
-from deedboxd.policy.judgement import Judgement
 from deedboxd.rules.variables import expanded
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import grant_text, read_context

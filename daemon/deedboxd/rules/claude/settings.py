@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Action, Finding, Place, Rule, RuleFile
 from deedboxd.policy.patterns import PathPattern
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import (
     Table,

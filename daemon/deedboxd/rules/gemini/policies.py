@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from deedboxd.policy.agent_rules import Action, Finding, Place, Rule, RuleFile
 from deedboxd.policy.commands import parse_command
-from deedboxd.policy.regex import searcher
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.rules import coverage
 from deedboxd.rules.documents import (
     MAX_RULES,

@@ -14,9 +14,9 @@ from deedbox.api.text import number_of
 from deedboxd.host.undo import looking
 from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.output_names import is_build_output, is_in_git
 from deedboxd.policy.undo.effects import Effect, effects
 from deedboxd.policy.undo.lines import Stamp, State
-from deedboxd.policy.undo.names import is_build_output, is_in_git
 from deedboxd.policy.undo.patch import Version, file_patch
 from deedboxd.policy.undo.replay import Kept, Node
 from deedboxd.runs.undo.history import History, Past

@@ -20,10 +20,10 @@ from deedboxd.host.undo.looking import Place
 from deedboxd.host.undo.store import Header, Record, Summary
 from deedboxd.policy.deeds import Deed, Kind
 from deedboxd.policy.git_index import staged_digest
+from deedboxd.policy.output_names import is_build_output, is_git_index
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.effects import Effect, counted, effects, listed
 from deedboxd.policy.undo.lines import Actor, Closed, Entry, Seen, State
-from deedboxd.policy.undo.names import is_build_output, is_git_index
 from deedboxd.policy.undo.replay import Node, Replay
 
 MAX_INDEX_BYTES = 256 << 20

@@ -10,8 +10,8 @@ from msgspec import Struct
 from deedboxd.errors import Refusal
 from deedboxd.host.undo import store
 from deedboxd.host.undo.store import Header, Record, Summary
+from deedboxd.policy.output_names import is_git_index
 from deedboxd.policy.undo.lines import Entry, Same, Seen, Stamp
-from deedboxd.policy.undo.names import is_git_index
 from deedboxd.policy.undo.replay import Replay
 
 

@@ -19,8 +19,8 @@ from deedboxd.host.undo import looking
 from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.policy.context import Project
 from deedboxd.policy.git_index import object_id, read_index
+from deedboxd.policy.output_names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.undo.effects import Effect
-from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.undo.patch import is_binary
 from deedboxd.policy.undo.replay import File, Node
 from deedboxd.runs.undo.following import MAX_INDEX_BYTES, Follower

@@ -15,9 +15,9 @@ from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.store import Record
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.output_names import is_git_index
 from deedboxd.policy.secret_files import may_hold_secrets
 from deedboxd.policy.undo.lines import State
-from deedboxd.policy.undo.names import is_git_index
 from deedboxd.policy.undo.replay import Node, Replay
 from deedboxd.runs.undo.following import staged_now
 

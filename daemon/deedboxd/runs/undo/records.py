@@ -21,9 +21,9 @@ from deedboxd.log.reader import Selection
 from deedboxd.log.store import Log
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import Deed
+from deedboxd.policy.output_names import is_build_output, is_in_git
 from deedboxd.policy.undo.effects import Effect
 from deedboxd.policy.undo.lines import State
-from deedboxd.policy.undo.names import is_build_output, is_in_git
 from deedboxd.runs.undo import tidying
 from deedboxd.runs.undo.following import Follower, has_writer
 from deedboxd.runs.undo.history import History

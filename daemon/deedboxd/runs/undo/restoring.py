@@ -18,10 +18,10 @@ from deedboxd.host.disk import upwards
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.looking import Place, look
 from deedboxd.host.undo.recording import Recording
+from deedboxd.policy.output_names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.patterns import within
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.lines import Kind, State
-from deedboxd.policy.undo.names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.undo.patch import SNIFFED_BYTES, is_binary
 from deedboxd.policy.undo.replay import File, Kept, Node, Replay
 

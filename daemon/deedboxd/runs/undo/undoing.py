@@ -24,9 +24,9 @@ from deedboxd.host.undo.store import Header, Record
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import Grant
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.output_names import is_git_index
 from deedboxd.policy.patterns import within
 from deedboxd.policy.undo.effects import Effect, effects
-from deedboxd.policy.undo.names import is_git_index
 from deedboxd.policy.undo.replay import Node, Replay
 from deedboxd.runs.undo import tidying
 from deedboxd.runs.undo.following import Follower

@@ -15,8 +15,8 @@ from deedboxd.config.rule_files import locate
 from deedboxd.host import repository
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.context import Context
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.endpoints import is_loopback, parse_host
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import in_domain
 from deedboxd.runs.orders import servers_folder
 

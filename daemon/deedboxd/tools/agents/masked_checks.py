@@ -9,9 +9,8 @@ import os
 from deedboxd.config.dotenv_files import find_masked
 from deedboxd.config.effective import Effective
 from deedboxd.host.masked_files import read_regular
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.tools.agents.events import Event, Tool
 from deedboxd.tools.agents.searches import Search

@@ -16,7 +16,7 @@ from deedboxd.host.masked_files import read_regular
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.ignores import Ignores
 from deedboxd.policy.patterns import PathPattern
-from deedboxd.policy.regex import searcher
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.tools.agents.events import Event
 
 # Of one hidden file or folder, this much is read. Past it, the search is taken to find something.

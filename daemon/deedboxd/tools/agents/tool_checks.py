@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from deedbox.api.folders import Folders
 from deedboxd.config.effective import Effective
 from deedboxd.policy.context import Context
-from deedboxd.policy.deeds import Kind
+from deedboxd.policy.deeds import ALLOW, Judgement, Kind
 from deedboxd.policy.endpoints import host_port
 from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import under, within
 from deedboxd.tools.agents import targets
 from deedboxd.tools.agents.agent import Agent

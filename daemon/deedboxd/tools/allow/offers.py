@@ -18,9 +18,8 @@ from deedboxd.errors import Refusal
 from deedboxd.policy.allow_command import PATH_KEYS, allow_command
 from deedboxd.policy.allow_words import host_grant, reading_of
 from deedboxd.policy.context import Context, Project
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.endpoints import WEB_PORTS, parse_endpoint
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.merge import describe, merge
 from deedboxd.policy.patterns import from_profile
 from deedboxd.policy.profile import Profile, Setting

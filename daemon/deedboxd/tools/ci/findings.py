@@ -13,10 +13,10 @@ from deedboxd.policy.indexes import grant_for
 from deedboxd.policy.learning import learn, still_forbidden
 from deedboxd.policy.network import READ_ONLY_REGISTRY
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Prepared
-from deedboxd.runs.processes import list_processes
+from deedboxd.runs.servers import list_processes
 from deedboxd.tools.ci import results, trial
 from deedboxd.tools.ci.job_folder import StepView
 from deedboxd.tools.ci.jobs import Job

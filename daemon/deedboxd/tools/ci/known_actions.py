@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from deedboxd.config.runner_secrets import SOURCE
 from deedboxd.policy.indexes import grant_for
+from deedboxd.policy.layer import StepGrants
 from deedboxd.policy.profile import Setting
-from deedboxd.policy.step_grants import StepGrants
 
 CHECKOUT = "actions/checkout"
 

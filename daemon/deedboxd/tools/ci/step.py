@@ -21,7 +21,7 @@ from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.secret_values import is_secret
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.runs import launching
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Caller, Prepared

@@ -17,11 +17,11 @@ from deedboxd.host import disk
 from deedboxd.host.project_root import PROFILE_NAME
 from deedboxd.policy.context import Context
 from deedboxd.policy.keys import KEYS
+from deedboxd.policy.layer import StepGrants, grants_for
 from deedboxd.policy.merge import describe
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Setting
 from deedboxd.policy.secret_values import is_secret
-from deedboxd.policy.step_grants import StepGrants, grants_for
 from deedboxd.tools.ci.base import CommitReader
 from deedboxd.tools.ci.job_step import JobStep
 from deedboxd.tools.ci.jobs import Job

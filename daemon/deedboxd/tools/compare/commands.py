@@ -17,7 +17,7 @@ from deedboxd.policy.deeds import Deed
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.mount_plan import Mount
-from deedboxd.policy.offline import OFFLINE
+from deedboxd.policy.network import OFFLINE
 from deedboxd.policy.patterns import within
 from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare.agents import AgentSetup

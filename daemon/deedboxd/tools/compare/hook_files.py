@@ -18,7 +18,7 @@ from deedboxd.host import disk
 from deedboxd.policy import jsonc
 from deedboxd.policy.agent_rules import RuleFile
 from deedboxd.policy.context import Context, Project
-from deedboxd.policy.regex import searcher
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.rules.documents import Table, read_json, read_toml, table
 from deedboxd.tools.agents.known import AGENTS
 from deedboxd.tools.agents.launchers import Launchers

@@ -16,8 +16,8 @@ from deedboxd.policy.commands import expand_home
 from deedboxd.policy.deeds import Deed
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Commands
-from deedboxd.policy.regex import searcher
 from deedboxd.policy.terms import Policy
+from deedboxd.policy.text_patterns import searcher
 from deedboxd.rules.claude.verdict import Claude
 from deedboxd.runs.orders import RunSpec
 from deedboxd.tools.compare.agents import AgentSetup

@@ -20,7 +20,7 @@ from deedboxd.policy import ordinary
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.commands import CommandPattern, expand_home
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.loaded_settings import is_settings_file
 from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.programs import Program, operands

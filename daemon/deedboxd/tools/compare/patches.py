@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deedboxd.config.rulebook import read_dialect
 from deedboxd.errors import Refusal
 from deedboxd.policy.agent_rules import Dialect, Place, Rule, RuleFile
-from deedboxd.rules.dialects import read_dialect
 from deedboxd.rules.lint import without_effect
 from deedboxd.tools.compare.examples import FILLER
 from deedboxd.tools.compare.outcomes import stops

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.benign_denials import is_routine
 from deedboxd.policy.decide import deed_from, unless_asked
-from deedboxd.policy.deeds import Deed, Kind
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Deed, Judgement, Kind
 from deedboxd.protocol import Answer, Deeds, Link, Question, Withdrawn
 from deedboxd.warden.record.lineage import Process
 

@@ -7,9 +7,8 @@ listing of a folder is not, so the paths in the commands' own words stand in for
 import os
 from collections.abc import Iterator
 
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.path_words import paths_in
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext

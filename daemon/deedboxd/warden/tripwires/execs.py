@@ -20,7 +20,7 @@ from deedbox.api import SYSTEM_PATH
 from deedboxd.host.kernel import AT_FDCWD
 from deedboxd.policy import git_commands
 from deedboxd.policy.commands import Program
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.roles import LOADER
 from deedboxd.warden.record.lineage import MAX_CHAIN
 from deedboxd.warden.tripwires.masked_git import refusal_to_print

@@ -23,8 +23,8 @@ import msgspec
 
 from deedboxd.host import procfs
 from deedboxd.host.kernel import stat_fields
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.file_entries import LASTING_TMP, OWN
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.files.change import Change

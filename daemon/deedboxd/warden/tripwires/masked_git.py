@@ -12,7 +12,7 @@ from deedboxd.host import disk, repository
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy import git_masking
 from deedboxd.policy.arguments import read_arguments
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext

@@ -14,8 +14,7 @@ from deedbox.api.text import first_few
 from deedboxd.host import kernel
 from deedboxd.policy import dotenv, git_masking
 from deedboxd.policy.allow_command import allow_command
-from deedboxd.policy.deeds import Grant
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.secret_files import is_tool_settings, may_hold_secrets
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.tripwires.masked_git import GIT_FILES, MaskedGit, is_converter

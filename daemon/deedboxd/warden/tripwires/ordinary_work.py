@@ -18,8 +18,8 @@ from deedboxd.host.inventory import Inventory, note_ignore_edit, read_committed
 from deedboxd.policy import dotenv, git_commands, loaded_settings, ordinary
 from deedboxd.policy.authors import Authors
 from deedboxd.policy.commands import CommandPattern
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.files import Access, FilePolicy
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.output_names import is_dependency
 from deedboxd.policy.patterns import within
 from deedboxd.policy.programs import Program, family

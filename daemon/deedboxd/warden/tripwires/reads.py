@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from deedboxd.host import kernel, repository
 from deedboxd.policy.benign_denials import is_routine, is_settings_lookup
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.file_entries import OWN, PRIVATE_HOME
 from deedboxd.policy.files import OUTSIDE, FilePolicy
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.loaded_settings import masked_read
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process

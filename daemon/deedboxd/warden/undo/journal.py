@@ -19,11 +19,11 @@ from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.host.undo.recording import CannotSave, Recording
 from deedboxd.host.undo.store import JournalOrders, Record
 from deedboxd.policy.decide import deed_from
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.deeds import Kind as DeedKind
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.masking import Masker
+from deedboxd.policy.output_names import is_build_output
 from deedboxd.policy.undo.lines import Actor, Kind
-from deedboxd.policy.undo.names import is_build_output
 from deedboxd.protocol import Journalled, Link
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.record.recorder import BRIEF_ARGV, Recorder

@@ -17,9 +17,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 
 from deedboxd.host.kernel import AT_FDCWD, checked, libc
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.warden.record.recorder import Actor
 from deedboxd.warden.walls import unix_sockets
 from deedboxd.warden.walls.calls import blocking

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from deedboxd.host import disk
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.tools.ci.github import manifests
 from deedboxd.tools.ci.github.job_file import JobFile
 from deedboxd.tools.ci.github.manifests import Document, mapping

@@ -22,7 +22,7 @@ from deedbox.fast import dial
 from deedboxd.host import kernel
 from deedboxd.host.disk import upwards
 from deedboxd.policy.patterns import within
-from deedboxd.policy.wildcards import fits
+from deedboxd.policy.text_patterns import fits
 from deedboxd.tools.ci.github import job_file
 from deedboxd.tools.ci.github.job_file import DAEMON_VARIABLES, JOB_VARIABLES, Entered, JobFile
 from deedboxd.tools.ci.job_step import JobStep, add_shims, programs_on, told_runner

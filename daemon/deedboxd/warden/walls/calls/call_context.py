@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from deedboxd.host.project_root import ProjectPlace
-from deedboxd.policy.deeds import Kind
-from deedboxd.policy.judgement import Judgement
+from deedboxd.policy.deeds import Judgement, Kind
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
 from deedboxd.warden.record.lineage import Lineage, Process

@@ -16,11 +16,10 @@ from deedboxd.host import kernel
 from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, stored_in_git
 from deedboxd.host.secret_search import is_searched
 from deedboxd.policy import dotenv
-from deedboxd.policy.deeds import Grant
+from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.git_commands import subcommand_of
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.terms import Policy
 from deedboxd.protocol import Launch
 from deedboxd.warden.record.lineage import Process

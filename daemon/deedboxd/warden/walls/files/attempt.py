@@ -26,8 +26,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from deedboxd.policy.decide import unless_asked
-from deedboxd.policy.deeds import Kind
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement, Kind
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Lookup, Place

@@ -6,8 +6,8 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.record.lineage import Process
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from deedboxd.host import kernel
 from deedboxd.host.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.layers.renames import make_renamable
 from deedboxd.warden.walls.calls.lookup import DOTS, Place, descriptor_of

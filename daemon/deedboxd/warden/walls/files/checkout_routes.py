@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from deedboxd.host.contents import Content
 from deedboxd.policy import git
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call

@@ -26,10 +26,10 @@ from deedboxd.host.contents import MAX_BYTES, ChangeLock, Content, read_content,
 from deedboxd.host.git_history import History
 from deedboxd.host.held import Held
 from deedboxd.policy import git
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.git_commands import subcommand_of
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext

@@ -25,10 +25,10 @@ from deedboxd.host.contents import Content, files_in, read_content, status_at
 from deedboxd.host.held import MAX_HOOK_FILES, Held
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy import git
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.files import GIT_GUARD
 from deedboxd.policy.git_tokens import with_tokens
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.ordinary import is_gits_own
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process

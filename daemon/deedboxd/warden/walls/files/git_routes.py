@@ -20,7 +20,7 @@ import re
 import stat
 
 from deedboxd.host.contents import ChangeLock, Content, content_of, status_at
-from deedboxd.policy.judgement import ALLOW
+from deedboxd.policy.deeds import ALLOW
 from deedboxd.policy.patterns import within
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call

@@ -8,7 +8,7 @@ import os
 
 from deedboxd.host import kernel
 from deedboxd.host.contents import Content, status_at, write_content
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.files.change import Change, Journal, journaled
 

@@ -16,8 +16,7 @@ from deedboxd.host.contents import ChangeLock, Content, read_content
 from deedboxd.host.masked_files import read_regular
 from deedboxd.policy import dotenv
 from deedboxd.policy.allow_command import allow_command
-from deedboxd.policy.deeds import Grant
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.secret_files import is_tool_settings
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.lookup import Place

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from deedboxd.host.contents import read_content
 from deedboxd.host.project_root import PROFILE_NAME, profile_below
 from deedboxd.policy import git
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.warden.walls.calls.lookup import Place
 from deedboxd.warden.walls.calls.view import View
 

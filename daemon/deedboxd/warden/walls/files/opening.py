@@ -9,7 +9,7 @@ import stat
 
 from msgspec.structs import replace
 
-from deedboxd.policy.judgement import ALLOW, Judgement
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.warden.walls.calls.lookup import Place
 from deedboxd.warden.walls.files import as_caller
 from deedboxd.warden.walls.files.as_caller import creating, open_place, unprivileged

@@ -9,7 +9,7 @@ import os
 import re
 
 from deedboxd.host import kernel
-from deedboxd.policy.judgement import ALLOW
+from deedboxd.policy.deeds import ALLOW
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Place
 from deedboxd.warden.walls.files.as_caller import creating, open_place, unprivileged

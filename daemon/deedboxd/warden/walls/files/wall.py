@@ -18,9 +18,9 @@ from msgspec.structs import replace
 from deedboxd.errors import Refusal
 from deedboxd.host.contents import ChangeLock
 from deedboxd.host.held import Held
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.file_entries import OWN
 from deedboxd.policy.held_notices import held_lines
-from deedboxd.policy.judgement import Judgement
 from deedboxd.warden.walls.calls.call_context import CallContext
 from deedboxd.warden.walls.calls.listener import Call
 from deedboxd.warden.walls.calls.lookup import Lookup, Place

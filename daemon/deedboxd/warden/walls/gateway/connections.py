@@ -21,8 +21,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.endpoints import is_loopback
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, refusal
 from deedboxd.warden.network.loopback import Inside
 from deedboxd.warden.network.ports import Ports, accept_on

@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from deedboxd.policy.deeds import Judgement
 from deedboxd.policy.endpoints import host_port
-from deedboxd.policy.judgement import Judgement
 from deedboxd.policy.network import Host, NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.warden.record.recorder import Actor

@@ -24,8 +24,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from deedboxd.host.sock_diag import is_listening
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.endpoints import Address, host_port, is_loopback, parse_host
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.tls_trust import Trust
 from deedboxd.warden.network.etc_files import lookup_files

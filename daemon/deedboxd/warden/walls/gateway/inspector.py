@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
 from deedboxd.policy import graphql
+from deedboxd.policy.deeds import ALLOW, Judgement
 from deedboxd.policy.endpoints import host_port
-from deedboxd.policy.judgement import ALLOW, Judgement
 from deedboxd.policy.network import refusal
 from deedboxd.policy.requests import read_request
 from deedboxd.policy.stored_login import Renewal

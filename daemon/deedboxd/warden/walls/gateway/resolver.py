@@ -19,8 +19,8 @@ import dns.rcode
 import dns.rdatatype
 import dns.rrset
 
+from deedboxd.policy.deeds import ALLOW
 from deedboxd.policy.endpoints import is_loopback, parse_host
-from deedboxd.policy.judgement import ALLOW
 from deedboxd.policy.likely_port import likely_port
 from deedboxd.policy.network import Host, NetworkPolicy, refusal
 from deedboxd.warden.network.loopback import NAME_ADDRESSES, OWN_ADDRESS

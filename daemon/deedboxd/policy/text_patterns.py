@@ -1,6 +1,6 @@
-"""Regular expressions that users write, to be tried on hostile text.
+"""Patterns that users write, to be tried on hostile text: regular expressions, and text with `*` in it.
 
-They are RE2, as in the agents that have them, and so take linear time whatever the pattern.
+The regular expressions are RE2, as in the agents that have them, and so take linear time whatever they say.
 """
 
 import os
@@ -25,3 +25,19 @@ def searcher(pattern: str) -> Callable[[str], bool]:
     except re2.error as error:
         raise ValueError(f"bad regular expression: {os.fsdecode(error.args[0])}") from None
     return lambda text: compiled.search(text.encode(errors="replace")) is not None
+
+
+def fits(pattern: str, text: str) -> bool:
+    """Whether the whole text fits, with `*` for anything. It never backtracks, so nothing makes it slow."""
+    if "*" not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split("*")
+    position, end = len(first), len(text) - len(last)
+    if position > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for piece in middle:
+        position = text.find(piece, position, end)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True
