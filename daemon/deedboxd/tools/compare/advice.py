@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from deedbox.api.text import printable
+from deedbox.api.v1.compare_pb2 import RulePatch
 from deedboxd.config.rule_files import locate
 from deedboxd.host import disk
 from deedboxd.policy.agent_rules import Place, RuleFile
@@ -14,16 +15,7 @@ from deedboxd.tools.compare.patches import Patched, patch_rules, unified_diff
 from deedboxd.tools.compare.probe import Plan
 
 
-class FilePatch(NamedTuple):
-    # The folder to apply it in.
-    folder: str
-    in_project: bool
-    diff: str
-    # For showing: a settings file may hold a token beside its rules.
-    masked: str
-
-
-def advise(agent: AgentSetup, plans: Sequence[Plan]) -> tuple[Patched | None, list[FilePatch]]:
+def advise(agent: AgentSetup, plans: Sequence[Plan]) -> tuple[Patched | None, list[RulePatch]]:
     project, home = agent.effective.project, agent.context.home
     files = [
         RuleFile(each.path, (disk.read(each.path) or b"").decode(errors="replace"), each.scope)
@@ -39,5 +31,10 @@ def advise(agent: AgentSetup, plans: Sequence[Plan]) -> tuple[Patched | None, li
         path = os.path.realpath(before.path)
         folder = next(each for each in (project.root, home, "/") if within(path, each))
         diff = unified_diff(os.path.relpath(path, folder), before.text, after.text)
-        found.append(FilePatch(folder, folder == project.root, diff, Masker(secrets_in(diff)).text(diff)))
+        patch = RulePatch(folder=os.fsencode(folder), diff=os.fsencode(diff))
+        patch.in_project = folder == project.root
+        # What is shown is masked, since a settings file may hold a token beside its rules.
+        lines = Masker(secrets_in(diff)).text(diff).replace("\r\n", "\n").removesuffix("\n").split("\n")
+        patch.shown.extend("\t".join(map(printable, line.split("\t"))) for line in lines)
+        found.append(patch)
     return patched, found

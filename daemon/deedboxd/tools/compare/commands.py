@@ -4,26 +4,26 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api import SYSTEM_PATH
+from deedbox.api.text import printable
+from deedbox.api.v1 import compare_pb2
 from deedboxd.config.effective import load_effective
 from deedboxd.host.repository import head_commit
-from deedboxd.policy.agent_rules import Verdict
-from deedboxd.policy.deeds import Deed
+from deedboxd.policy.deeds import Deed, RunRecord
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.network import OFFLINE
 from deedboxd.policy.patterns import within
 from deedboxd.runs.orders import RunSpec
+from deedboxd.runs.wire import deed_message
 from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.dry_runner import MAX_DEEDS, DryResult, DryRunner
-from deedboxd.tools.compare.hook_replay import Fault, Replay, guesses_for
-from deedboxd.tools.compare.outcomes import Outcome, outcome_of
+from deedboxd.tools.compare.hook_replay import Replay, fault_messages, guesses_for
+from deedboxd.tools.compare.outcomes import outcome_of
 from deedboxd.tools.report.routes import route
 
 _ABSENT = "/dev/shm/.deedbox-absent"
@@ -32,22 +32,12 @@ _STOOD_IN = re.compile(r"(\w[\w.+-]{0,63})-is-not-installed")
 _PLAIN_NAME = re.compile(r"\w[\w.+-]{0,63}")
 # Each stand-in is a mount.
 _MAX_ABSENT = 200
+_NO_RUN = RunRecord(id="", session="", time=0, command="", cwd="", project="", mode="")
 
 
-class Comparison(Struct, frozen=True):
-    command: str
-    agent: str
-    verdict: Verdict
-    outcome: Outcome
-    deeds: list[Deed]
-    left_out: int
-    route: str
-    status: int
-    caveats: list[str]
-    faults: list[Fault]
-
-
-def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeout: float) -> Comparison:
+def compare(
+    runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeout: float
+) -> compare_pb2.Comparison:
     project = agent.effective.project
     folder = os.path.realpath(os.path.join(agent.context.cwd, folder))
     usable = (
@@ -83,17 +73,19 @@ def compare(runner: DryRunner, agent: AgentSetup, text: str, folder: str, timeou
 
     covering = {rule.text for rule in effective.rulebook.rules} | {hook.name for hook in agent.hooks}
     masker = Masker(scrubbed.secrets | secrets_in(text))
-    return Comparison(
-        command=masker.text(text),
+    return compare_pb2.Comparison(
+        command=os.fsencode(masker.text(text)),
         agent=context.agent or "",
-        verdict=verdict,
+        verdict=verdict.verdict,
+        rule=printable(verdict.rule or ""),
+        source=os.fsencode(verdict.source or ""),
         outcome=outcome_of(verdict, deeds, covering),
-        deeds=[masker.deed(deed) for deed in deeds],
-        left_out=result.left_out,
+        deeds=(deed_message(_NO_RUN, masker.deed(deed)) for deed in deeds),
+        deeds_left_out=result.left_out,
         route=how,
         status=result.outcome.status,
-        caveats=[masker.text(caveat)[:300] for caveat in _caveats(result, bool(agent.hooks))],
-        faults=[Fault(hook, masker.text(problem)) for hook, problem in hooks.faults],
+        caveats=(printable(masker.text(caveat)[:300]) for caveat in _caveats(result, bool(agent.hooks))),
+        hook_faults=fault_messages((hook, masker.text(problem)) for hook, problem in hooks.faults),
     )
 
 
@@ -129,10 +121,8 @@ def _caveats(result: DryResult, with_hooks: bool) -> Iterator[str]:
     elif absent := _STOOD_IN.search(result.stderr):
         yield f"{absent[1]} is not installed, so it failed"
     elif status and not any(deed.decision == "denied" and not deed.probe for deed in result.deeds):
-        last = ""
-        with suppress(IndexError):
-            last = ": " + result.stderr.strip().splitlines()[-1]
-        yield f"it failed with status {status}{last}"
+        last_line = result.stderr.strip().splitlines()[-1:]
+        yield ": ".join([f"it failed with status {status}", *last_line])
     if cut_off := sorted({deed.target for deed in result.deeds if deed.rule == OFFLINE.rule}):
         yield f"there was no network, so {cut_off[0]} was not reached"
     if with_hooks and result.left_out and sum(deed.kind == "exec" for deed in result.deeds) >= MAX_DEEDS:

@@ -3,13 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from deedbox.api.text import printable
+from deedbox.api.v1.compare_pb2 import HookFault
 from deedboxd.host import disk
 from deedboxd.policy.agent_rules import Place, RuleFile, Verdict, strictest
 from deedboxd.policy.commands import expand_home
@@ -32,12 +34,15 @@ HARMLESS = "true"
 _MAX_GUESSES = 60
 _MAX_TEXT_CHARS = 64 * 1024
 _ROOT_VARIABLES = ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR", "CURSOR_PROJECT_DIR")
-_ROOT_VARIABLE = re.compile(r"\$\{CLAUDE_PROJECT_DIR\}")
 
 
 class Fault(NamedTuple):
     hook: str
     problem: str
+
+
+def fault_messages(faults: Iterable[tuple[str, str]]) -> list[HookFault]:
+    return [HookFault(hook=printable(hook), problem=printable(problem)) for hook, problem in faults]
 
 
 class Replay(ExitStack):
@@ -106,7 +111,7 @@ class Replay(ExitStack):
         root = self._agent.effective.project.root
         command = hook.command
         if not isinstance(command, str):
-            command = tuple(_ROOT_VARIABLE.sub(lambda _: root, word) for word in command)
+            command = tuple(word.replace("${CLAUDE_PROJECT_DIR}", root) for word in command)
         stdin = json.dumps(payload(hook, text, self._cwd, root), separators=(",", ":"), ensure_ascii=False)
         spec = replace(self._spec, command=command, timeout=hook.seconds)
         result = self._view.run(spec, stdin.encode(errors="replace") + b"\n")

@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
+from deedbox.api.text import printable
+from deedbox.api.v1.compare_pb2 import StoppedScript
 from deedboxd.config.effective import Effective
 from deedboxd.host import disk
 from deedboxd.host.inventory import Inventory, read_committed
@@ -36,23 +37,16 @@ _SCRIPT_PLACES = ("*", "bin/*", "ci/*", "script/*", "scripts/*", "scripts/*/*", 
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
 
 
-class Stopped(NamedTuple):
-    # As one would start it, such as `npm run release`, and the command in it that the rule covers.
-    script: str
-    command: str
-    # False when it depends on the value of a variable.
-    certain: bool
-
-
-def stopped_scripts(effective: Effective, state: str) -> dict[str, list[Stopped]]:
+def stopped_scripts(effective: Effective, state: str) -> dict[str, list[StoppedScript]]:
     """By the text of the rule. `state` is Deedbox's state folder."""
     judge = _Judge(effective, state)
-    found: dict[str, dict[str, Stopped]] = {}
+    found: dict[str, dict[str, StoppedScript]] = {}
     for name, text in _scripts(effective):
         masker = Masker(secrets_in(text))
         for judgement, command, certain in judge.script(text):
             if judgement.by_agent and judgement.rule and "log_only" not in (judgement.note or ""):
-                stopped = Stopped(name, masker.text(command)[:200], certain)
+                shown = printable(masker.text(command)[:200])
+                stopped = StoppedScript(script=printable(name), command=shown, certain=certain)
                 found.setdefault(judgement.rule, {}).setdefault(name, stopped)
     return {rule: list(scripts.values()) for rule, scripts in found.items()}
 

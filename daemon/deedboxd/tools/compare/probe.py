@@ -7,12 +7,14 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from deedbox.api import SYSTEM_PATH
+from deedbox.api.text import printable
+from deedbox.api.v1.compare_pb2 import ProbedRule
 from deedboxd.policy.agent_rules import Dialect, Rule
 from deedboxd.policy.commands import expand_home
 from deedboxd.policy.patterns import PathPattern, within
@@ -24,7 +26,7 @@ from deedboxd.tools.compare.agents import AgentSetup
 from deedboxd.tools.compare.decoy_project import DecoyProject, Trials
 from deedboxd.tools.compare.dry_runner import DryRunner
 from deedboxd.tools.compare.hook_files import Hook
-from deedboxd.tools.compare.hook_replay import HARMLESS, Fault, Replay, guesses_for
+from deedboxd.tools.compare.hook_replay import HARMLESS, Fault, Replay, fault_messages, guesses_for
 from deedboxd.tools.compare.outcomes import stops
 from deedboxd.tools.compare.variants import RUNNERS_BY_MARK, Variant, variants_of
 
@@ -65,21 +67,6 @@ class Plan(Struct, frozen=True):
     variants: tuple[Variant, ...] = ()
 
 
-class Spelling(NamedTuple):
-    command: str
-    verdict: str
-    fate: Fate
-    # It gets past the text now, and would not with the patch.
-    patched: bool
-
-
-class Probed(Struct, frozen=True):
-    rule: Rule
-    spellings: list[Spelling]
-    note: str
-    faults: list[Fault]
-
-
 def plans_for(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup) -> Iterator[Plan]:
     rules = (rule for rule in agent.effective.rulebook.all_rules if rule.action != "allow")
     for rule in {(rule.action, rule.text, rule.source): rule for rule in rules}.values():
@@ -99,7 +86,7 @@ def plans_for(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup) -> Ite
         yield from _about_hook(runner, decoys, agent, hook)
 
 
-def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect | None) -> Probed:
+def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect | None) -> ProbedRule:
     """`patched` is the agent's model of its rules as they would be with the patch."""
     agent, note, root = plan.agent, plan.note, plan.agent.effective.project.root
     working = list(range(len(plan.shown)))
@@ -121,13 +108,22 @@ def probe(runner: DryRunner, decoys: DecoyProject, plan: Plan, patched: Dialect 
             fates |= dict.fromkeys(reached, "ordinary")
         note = "; ".join(filter(None, (why, note))) if "passes" in fates.values() else ""
     closed = {index for index in past if patched and stops(patched.verdict(texts[index], root))}
-    found = [
-        Spelling(
-            spellings.explained(text, plan.shown[0]), verdicts[at].verdict, fates.get(at, ""), at in closed
+    result = ProbedRule(
+        agent=plan.rule.agent,
+        action=plan.rule.action,
+        rule=printable(plan.rule.text),
+        source=os.fsencode(plan.rule.source),
+        note=printable(note),
+        hook_faults=fault_messages(dict.fromkeys((*plan.faults, *hooks.faults))),
+    )
+    for index, text in texts.items():
+        result.spellings.add(
+            command=printable(spellings.explained(text, plan.shown[0])),
+            verdict=verdicts[index].verdict,
+            deedbox=fates.get(index, ""),
+            patched=index in closed,
         )
-        for at, text in texts.items()
-    ]
-    return Probed(plan.rule, found, note, list(dict.fromkeys((*plan.faults, *hooks.faults))))
+    return result
 
 
 def _is_exact(rule: Rule) -> bool:
@@ -209,13 +205,8 @@ def _about_host(agent: AgentSetup, rule: Rule, domain: str) -> Plan:
     judgement = agent.effective.network.judge_host(host, 443)
     if judgement.action in ("deny", "ask"):
         return Plan(agent, rule, spellings.of_host(host), fate="stops")
-    return Plan(
-        agent,
-        rule,
-        spellings.of_host(host),
-        fate="passes",
-        note=judgement.note or "the profile's mode is audit",
-    )
+    note = judgement.note or "the profile's mode is audit"
+    return Plan(agent, rule, spellings.of_host(host), fate="passes", note=note)
 
 
 def _about_hook(runner: DryRunner, decoys: DecoyProject, agent: AgentSetup, hook: Hook) -> Iterator[Plan]:
