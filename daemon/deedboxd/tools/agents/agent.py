@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from deedboxd.errors import Refusal
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.events import Answer, AutoApprove, Event, Json, Stage, Tool, Use
+from deedboxd.tools.agents.events import Answer, AutoApprove, Event, Json, Stage, Tool, Use, present
 from deedboxd.tools.agents.launchers import Launchers
 
 Key = tuple[str | int, ...]
@@ -69,9 +69,14 @@ class Agent(ABC):
     def write(self, event: Event, answer: Answer) -> Json:
         """What the hook prints."""
 
-    @abstractmethod
     def entry(self, event: str, line: str) -> Json:
-        """The item to add to the event's list of hooks."""
+        """The item to add to the event's list of hooks. This is Claude Code's form, which Codex shares."""
+        stage = self.stages[event]
+        handler: Json = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+        if stage == "before":
+            handler["onFailure"] = "block"
+        matcher = self.matcher(stage) if stage in ("before", "after") else None
+        return present(matcher="permission_prompt" if stage == "notification" else matcher, hooks=[handler])
 
     def on_failure(self) -> str:
         """Shell text that blocks a tool call."""

@@ -24,7 +24,6 @@ _TELLS = {
 class Antigravity(Agent):
     name = "antigravity"
     title = "Antigravity"
-    sandboxed_when = "from its next start, if it follows its documentation"
     stages = {
         "SessionStart": "start",
         "PreToolUse": "before",

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
-from deedboxd.tools.agents.agent import HOOK_SECONDS, Agent, Options
+from deedboxd.tools.agents.agent import Agent, Options
 from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member, present
 from deedboxd.tools.agents.launchers import Launchers
 
@@ -69,9 +69,6 @@ class Claude(Agent):
             answer = replace(answer, arguments=event.arguments)
         return write_answer(event, answer) | present(systemMessage=answer.shown)
 
-    def entry(self, event: str, line: str) -> Json:
-        return group(self, event, line)
-
     def variables(self, launchers: Launchers) -> dict[str, str]:
         return {PREFIX: launchers.claude_shell}
 
@@ -114,15 +111,6 @@ def write_answer(event: Event, answer: Answer) -> Json:
 def specific(event: Event, **fields: object) -> Json:
     given = present(**fields)
     return {"hookSpecificOutput": {"hookEventName": event.name, **given}} if given else {}
-
-
-def group(agent: Agent, event: str, line: str) -> Json:
-    stage = agent.stages[event]
-    handler: Json = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
-    if stage == "before":
-        handler["onFailure"] = "block"
-    matcher = agent.matcher(stage) if stage in ("before", "after") else None
-    return present(matcher="permission_prompt" if stage == "notification" else matcher, hooks=[handler])
 
 
 def _prompt_decision(event: Event, answer: Answer) -> Json:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from deedboxd.policy.context import Context
 from deedboxd.tools.agents.agent import Agent
-from deedboxd.tools.agents.claude import group, read_event, write_answer
+from deedboxd.tools.agents.claude import read_event, write_answer
 from deedboxd.tools.agents.events import Answer, Event, Json, Tool, member
 from deedboxd.tools.agents.launchers import Launchers
 
@@ -49,9 +49,6 @@ class Codex(Agent):
             # Codex takes a rewrite only with `allow`, and `allow` only with a rewrite. It skips no prompt.
             answer = replace(answer, decision="approve" if answer.arguments else "pass", reason="")
         return write_answer(event, answer)
-
-    def entry(self, event: str, line: str) -> Json:
-        return group(self, event, line)
 
     def rule_file(self, launchers: Launchers) -> tuple[str, str]:
         program = json.dumps(launchers.ask, ensure_ascii=False)

@@ -12,7 +12,6 @@ _PATH = ("file_path", "path", "target_file")
 class Cursor(Agent):
     name = "cursor"
     title = "Cursor"
-    sandboxed_when = "from its next start, if it follows its documentation"
     stages = {
         "sessionStart": "start",
         "preToolUse": "before",

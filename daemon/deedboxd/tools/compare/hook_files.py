@@ -28,8 +28,6 @@ CURSOR_SHELL_EVENT = "beforeShellExecution"
 
 
 class _Layout(Struct, frozen=True):
-    events: tuple[str, ...]
-    tool: str
     default_seconds: float
     # Globs under /etc, the agent's own folder, and the project's root.
     system: tuple[str, ...]
@@ -39,48 +37,16 @@ class _Layout(Struct, frozen=True):
 
 _LAYOUTS = {
     "claude": _Layout(
-        ("PreToolUse",),
-        "Bash",
         600,
         ("claude-code/managed-settings.json", "claude-code/managed-settings.d/*.json"),
         ("settings.json",),
         (".claude/settings.json", ".claude/settings.local.json"),
     ),
-    "codex": _Layout(
-        ("PreToolUse",),
-        "Bash",
-        600,
-        (),
-        ("hooks.json", "config.toml"),
-        (".codex/hooks.json", ".codex/config.toml"),
-    ),
-    "gemini": _Layout(
-        ("BeforeTool",),
-        "run_shell_command",
-        60,
-        ("gemini-cli/settings.json",),
-        ("settings.json",),
-        (".gemini/settings.json",),
-    ),
-    "copilot": _Layout(
-        ("preToolUse",),
-        "bash",
-        30,
-        ("github-copilot/policy.d/*.json",),
-        ("hooks/*.json",),
-        (".github/hooks/*.json",),
-    ),
-    "cursor": _Layout(
-        ("preToolUse", CURSOR_SHELL_EVENT),
-        "Shell",
-        30,
-        ("cursor/hooks.json",),
-        ("hooks.json",),
-        (".cursor/hooks.json",),
-    ),
-    "antigravity": _Layout(
-        ("PreToolUse",), "run_command", 30, (), ("config/hooks.json",), (".agents/hooks.json",)
-    ),
+    "codex": _Layout(600, (), ("hooks.json", "config.toml"), (".codex/hooks.json", ".codex/config.toml")),
+    "gemini": _Layout(60, ("gemini-cli/settings.json",), ("settings.json",), (".gemini/settings.json",)),
+    "copilot": _Layout(30, ("github-copilot/policy.d/*.json",), ("hooks/*.json",), (".github/hooks/*.json",)),
+    "cursor": _Layout(30, ("cursor/hooks.json",), ("hooks.json",), (".cursor/hooks.json",)),
+    "antigravity": _Layout(30, (), ("config/hooks.json",), (".agents/hooks.json",)),
 }
 
 
@@ -167,24 +133,28 @@ def _documents(agent: str, project: Project, context: Context) -> Iterator[tuple
 
 
 def _handlers(agent: str, file: RuleFile, document: Table) -> Iterator[tuple[str, _Written]]:
-    layout = _LAYOUTS[agent]
+    events = [event for event, stage in AGENTS[agent].stages.items() if stage in ("before", "launch")]
     # Antigravity's top-level keys are names that the user chooses.
     holders: list[Any] = (
         list(document.values()) if agent == "antigravity" else [table(file, document, "hooks")]
     )
     for holder in holders:
-        for event in layout.events if isinstance(holder, dict) and holder.get("enabled") is not False else ():
+        for event in events if isinstance(holder, dict) and holder.get("enabled") is not False else ():
             try:
                 if re.search(r"\\u0000", json.dumps(holder.get(event), default=str)):
                     raise ValueError("it holds a NUL")
                 for group in msgspec.convert(holder.get(event) or [], list[_Written]):
                     if event == CURSOR_SHELL_EVENT:
                         searcher(group.matcher or "")
-                    elif not _selects(group.matcher or "", layout.tool):
+                    elif not _selects(group.matcher or "", _shell_tool(agent)):
                         continue
                     yield from ((event, each) for each in ([group] if group.hooks is None else group.hooks))
             except ValueError as error:
                 raise Refusal(f"cannot read the {event} hooks in {file.path}: {error}") from None
+
+
+def _shell_tool(agent: str) -> str:
+    return next(name for name, tool in AGENTS[agent].tools.items() if tool.use == "shell")
 
 
 def _selects(matcher: str, tool: str) -> bool:
@@ -196,7 +166,6 @@ def _selects(matcher: str, tool: str) -> bool:
 
 
 def _hook(agent: str, event: str, source: str, written: _Written) -> Hook:
-    layout = _LAYOUTS[agent]
     seconds = (written.timeout_sec or written.timeout or 0) / (1000 if agent == "gemini" else 1)
     text = written.bash or written.command
     closing = {
@@ -207,10 +176,10 @@ def _hook(agent: str, event: str, source: str, written: _Written) -> Hook:
     return Hook(
         agent=agent,
         event=event,
-        tool=layout.tool,
+        tool=_shell_tool(agent),
         source=source,
         command=text if written.args is None else (text, *written.args),
-        seconds=seconds if seconds > 0 else layout.default_seconds,
+        seconds=seconds if seconds > 0 else _LAYOUTS[agent].default_seconds,
         fails_closed=closing.get(agent, False),
         if_rule=written.condition if agent == "claude" else "",
         if_found=(written.matcher or "") if event == CURSOR_SHELL_EVENT else "",
