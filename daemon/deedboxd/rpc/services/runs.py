@@ -2,9 +2,11 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -18,7 +20,10 @@ from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import Prepared
 from deedboxd.runs.servers import list_processes
 from deedboxd.runs.sessions import Session
-from deedboxd.tools.ci.service import Steps
+
+if TYPE_CHECKING:
+    from deedboxd.tools.ci.jobs import Jobs
+    from deedboxd.tools.ci.step import Step
 
 
 def read_start(requests: Iterator[runs_pb2.RunRequest]) -> runs_pb2.Start:
@@ -63,14 +68,15 @@ def _active_runs(session: Session) -> int:
 class Runs(runs_pb2_grpc.RunsServicer):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._steps = Steps()
+        self._jobs: Jobs | None = None
+        self._jobs_lock = threading.Lock()
 
     def Run(
         self, request_iterator: Iterator[runs_pb2.RunRequest], context: grpc.ServicerContext
     ) -> Iterator[runs_pb2.RunEvent]:
         start = read_start(request_iterator)
         if start.HasField("step"):
-            step = self._steps.open(self._daemon, start)
+            step = self._open_step(start)
             yield from step.reported(serve_run(self._daemon, start, step.prepare, request_iterator, context))
         else:
             run = LocalRun(self._daemon, start)
@@ -122,3 +128,12 @@ class Runs(runs_pb2_grpc.RunsServicer):
         if not (request.only_if_idle and is_busy) and not (request.only_if_unused and sessions):
             self._daemon.stopping.set()
         return runs_pb2.StopResponse(stopping=self._daemon.stopping.is_set())
+
+    def _open_step(self, start: runs_pb2.Start) -> "Step":
+        """The code for CI is loaded only when the first step comes."""
+        from deedboxd.tools.ci.jobs import Jobs
+        from deedboxd.tools.ci.step import Step
+
+        with self._jobs_lock:
+            jobs = self._jobs = self._jobs or Jobs(self._daemon.sessions, self._daemon.folders)
+        return Step(self._daemon, jobs, start)

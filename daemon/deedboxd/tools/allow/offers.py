@@ -15,6 +15,7 @@ from deedboxd.config.effective import load_effective
 from deedboxd.config.grants import as_grant, as_setting, read_grants
 from deedboxd.config.logins import needed_by, with_gh_token
 from deedboxd.errors import Refusal
+from deedboxd.host.repository import run_git
 from deedboxd.policy.allow_command import PATH_KEYS, allow_command
 from deedboxd.policy.allow_words import host_grant, reading_of
 from deedboxd.policy.context import Context, Project
@@ -24,11 +25,11 @@ from deedboxd.policy.merge import describe, merge
 from deedboxd.policy.patterns import from_profile
 from deedboxd.policy.profile import Profile, Setting
 from deedboxd.policy.risks import RUNS_OUTSIDE, risk_of
+from deedboxd.policy.signing import FORMATS
 from deedboxd.policy.terms import Policy
 from deedboxd.tools.allow import paths
 from deedboxd.tools.allow.held_changes import HeldChanges
 from deedboxd.tools.allow.offer import Offer
-from deedboxd.tools.allow.signing_key import configured_key
 
 _OPENS = {
     "files.show": "read {}",
@@ -56,7 +57,7 @@ class Offers:
     def read(self, word: str, key: str = "") -> Setting:
         """The grant that a word names, with no link followed. `key` is that of an option such as --write."""
         if not key and word == "signing":
-            return as_setting(Grant("commands.signing", configured_key(self.project, self.context)))
+            return as_setting(Grant("commands.signing", _signing_key(self.project, self.context)))
         if not key and word == "gh":
             return as_setting(Grant("network.logins", word))
         if key == "network.allow":
@@ -169,3 +170,23 @@ class Offers:
             if (grant.key, grant.value) == ("env.pass", credential.env):
                 return Judgement("deny", "network.credentials", credential.source)
         return ALLOW
+
+
+def _signing_key(project: Project, context: Context) -> str:
+    """The key that git would sign with in the project, as a profile names it."""
+
+    def setting(name: str, default: str = "") -> str:
+        printed = run_git(project.root, "config", f"--default={default}", "--get", name, home=context.home)
+        return os.fsdecode(printed).strip()
+
+    kind, key = setting("gpg.format", "openpgp"), setting("user.signingkey")
+    if kind not in FORMATS:
+        raise Refusal(f"git's gpg.format is {kind}, and only {' and '.join(FORMATS)} can be lent")
+    if kind == "openpgp":
+        key = key or setting("user.email")
+    if not key:
+        raise Refusal("git has no key to sign with. Outside the sandbox, run: git config user.signingkey KEY")
+    if kind == "openpgp" or key.startswith(("key::", "ssh-")):
+        return f"{kind}:{key.removeprefix('key::')}"
+    path = context.home + key[1:] if key.startswith("~/") else os.path.join(project.root, key)
+    return "ssh:" + os.path.realpath(path)

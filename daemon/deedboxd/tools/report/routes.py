@@ -1,6 +1,10 @@
-"""Names how a deed got past the rules on a command's text. It is a label for a reader, never a decision."""
+"""Names how a deed got past the rules on a command's text, and says what to change about that.
+
+Both are for a reader, and never a decision.
+"""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from posixpath import basename
@@ -32,6 +36,11 @@ GLOB = "a glob"
 WALK = "walking a folder"
 OPENLY = "named in the text"
 UNNAMED = "not named in the text"
+
+# A wider rule would have seen these in the text.
+_IN_THE_TEXT = {OPTIONS, OTHER_OPTIONS, RUNNER}
+# The project's own files chose the deed, and may be right to.
+_IN_A_FILE = {BUILD_TOOL, PACKAGE_SCRIPT, SCRIPT}
 
 _SHELLS = re.compile(r"(ba|da|z|k|a|fi)?sh")
 _LAUNCHERS = {
@@ -82,6 +91,26 @@ def route(text: str, deed: Deed) -> str:
     if not actor and re.search(_COMMAND_START + r"(\.|source) ", text) and not all(w in text for w in named):
         return SCRIPT
     return _spelling(text, words, deed) if is_exec else _naming(text, words, deed, actor)
+
+
+def advice_for(miss: str, ways: Collection[str], let_through: bool, lifting: str | None) -> str:
+    """`ways` are the misses' routes, and `lifting` is the command that would permit the first of them."""
+    sentences = []
+    if let_through:
+        sentences.append("Some were let through. To stop them, leave audit mode and empty rules.log_only.")
+    if miss == "uncovered":
+        sentences.append("No rule covers this, so the agent is not told until it tries.")
+        sentences.append(
+            f"If it is wanted: {lifting}" if lifting else "If it is unwanted, give the agent a rule."
+        )
+        return " ".join(sentences)
+    if not _IN_THE_TEXT.isdisjoint(ways):
+        sentences.append("A wider rule would see other options and runners: deedbox compare --patch.")
+    if set(ways) - _IN_THE_TEXT:
+        sentences.append("Only the sandbox sees " + ("the rest." if _IN_THE_TEXT & set(ways) else "these."))
+    if lifting and not _IN_A_FILE.isdisjoint(ways):
+        sentences.append(f"If the project's own scripts are meant to do this: {lifting}")
+    return " ".join(sentences)
 
 
 def _launcher(program: str, text: str, words: list[str], acts: bool) -> str | None:

@@ -11,8 +11,7 @@ from deedboxd.log.entries import is_finding
 from deedboxd.policy.agent_rules import Rule
 from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.deeds import Deed, is_dry
-from deedboxd.tools.report.advice import advice_for
-from deedboxd.tools.report.routes import endpoint, route
+from deedboxd.tools.report.routes import advice_for, endpoint, route
 
 VERSION = 1
 _CHANGES = ("write", "delete", "rename")
