@@ -7,7 +7,7 @@ import sys
 import time
 
 from deedbox import inside
-from deedbox.api.text import printable
+from deedbox.api.text import printable, shortened
 from deedbox.api.v1 import runs_pb2, runs_pb2_grpc
 from deedbox.api.v1.inquiries_pb2 import Inquiry
 from deedbox.connection import connect
@@ -55,5 +55,4 @@ def describe(session: runs_pb2.Session) -> str:
 
 
 def _command_of(process: runs_pb2.Process) -> str:
-    command = shlex.join(map(os.fsdecode, process.argv))
-    return command if len(command) <= _MAX_COMMAND_CHARACTERS else command[:_MAX_COMMAND_CHARACTERS] + "..."
+    return shortened(shlex.join(map(os.fsdecode, process.argv)), _MAX_COMMAND_CHARACTERS)

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
-from deedbox.api.text import first_few, number_of, printable
+from deedbox.api.text import first_few, number_of, printable, shortened
 from deedbox.api.v1 import undo_pb2, undo_pb2_grpc
 from deedbox.cli.options import add_root
 from deedbox.connection import caller_context, connect
@@ -89,8 +89,7 @@ def main(argv: list[str]) -> int:
 
 
 def _command(run: undo_pb2.ChangedRun) -> str:
-    text = os.fsdecode(run.command)
-    return text if len(text) <= _MAX_COMMAND_CHARACTERS else text[:_MAX_COMMAND_CHARACTERS] + "..."
+    return shortened(os.fsdecode(run.command), _MAX_COMMAND_CHARACTERS)
 
 
 def _totals(counts: Mapping[str, int]) -> str:

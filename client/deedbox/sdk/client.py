@@ -241,7 +241,24 @@ class Client:
         return inherited
 
     def _start_message(self, command: str | Sequence[Word], options: RunOptions) -> runs_pb2.Start:
-        start = _start_message(command, options, self.context(options))
+        context = self.context(options)
+        require_known(options, RunOptions.__optional_keys__)
+        if not isinstance(command, str) and not command:
+            raise ValueError("the list of arguments is empty")
+        start = runs_pb2.Start(
+            context=context,
+            text=os.fsencode(command) if isinstance(command, str) else b"",
+            argv=() if isinstance(command, str) else map(os.fsencode, command),
+            session=options.get("session", ""),
+            mode=options.get("mode", ""),
+            timeout_seconds=options.get("timeout", 0),
+            merge_output=options.get("merge_output", False),
+            dry_run=options.get("dry_run", False),
+            keep_shell=options.get("keep_shell", False),
+            terminal=_terminal(options.get("pty", False)),
+            umask=current_umask(),
+            client_version=VERSION,
+        )
         if not self._remote:
             start.resources.ParseFromString(resources.message())
         return start
@@ -253,28 +270,6 @@ class Client:
             return None
         # Not ctime: a starting daemon sets the socket's mode when a client may have connected already.
         return (socket.st_ino, socket.st_mtime_ns) if autostart.is_locked(self._folders) else None
-
-
-def _start_message(
-    command: str | Sequence[Word], options: RunOptions, context: common_pb2.Context
-) -> runs_pb2.Start:
-    require_known(options, RunOptions.__optional_keys__)
-    if not isinstance(command, str) and not command:
-        raise ValueError("the list of arguments is empty")
-    return runs_pb2.Start(
-        context=context,
-        text=os.fsencode(command) if isinstance(command, str) else b"",
-        argv=() if isinstance(command, str) else map(os.fsencode, command),
-        session=options.get("session", ""),
-        mode=options.get("mode", ""),
-        timeout_seconds=options.get("timeout", 0),
-        merge_output=options.get("merge_output", False),
-        dry_run=options.get("dry_run", False),
-        keep_shell=options.get("keep_shell", False),
-        terminal=_terminal(options.get("pty", False)),
-        umask=current_umask(),
-        client_version=VERSION,
-    )
 
 
 def _terminal(pty: bool | tuple[int, int]) -> runs_pb2.Terminal | None:

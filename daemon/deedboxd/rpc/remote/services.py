@@ -114,10 +114,6 @@ class RemoteSandboxes(Sandboxes):
 
 
 class RemoteChanges(Changes):
-    def __init__(self, daemon: Daemon) -> None:
-        super().__init__(daemon)
-        self._daemon = daemon
-
     def ListChanges(
         self, request: undo_pb2.ListChangesRequest, call: grpc.ServicerContext
     ) -> Iterator[undo_pb2.ChangedRun]:

@@ -22,7 +22,7 @@ _PART_BYTES = 1 << 20
 
 class Changes(undo_pb2_grpc.ChangesServicer):
     def __init__(self, daemon: Daemon) -> None:
-        self._folders, self._records = daemon.folders, daemon.records
+        self._daemon, self._folders, self._records = daemon, daemon.folders, daemon.records
 
     def ListChanges(
         self, request: undo_pb2.ListChangesRequest, context: grpc.ServicerContext

@@ -67,7 +67,7 @@ def gather(
         for change in job.tracked_files.changes(step.tracked_before, after):
             findings.append(results.from_change(change, writers.get(change.path, ()), top, reasons))
 
-    left = [each for each in _left_behind(job, step, deeds) if not _is_listed(each.name, grants.expected)]
+    left = [each for each in _left_behind(job, step) if not _is_listed(each.name, grants.expected)]
     for each in left:
         findings.append(results.from_left(each.name, each.text, each.path, reasons))
     programs = {deed.chain[-1]: deed for deed in own if deed.kind == "exec" and deed.chain}
@@ -94,11 +94,11 @@ def _is_listed(name: str, patterns: Sequence[str]) -> bool:
     return any(fits(pattern, name) for pattern in patterns)
 
 
-def _left_behind(job: Job, step: BegunStep, deeds: Sequence[Deed]) -> Iterator[Left]:
+def _left_behind(job: Job, step: BegunStep) -> list[Left]:
     launch, access = step.prepared.launch, step.profile.context.step
     env = job.variables.applied(launch.env, {})
     own_action = access.action_folder if access else ""
-    yield from job.persistence.changes(
+    return job.persistence.changes(
         step.view, step.prepared.effective.files, env, job.variables.values(), own_action
     )
 

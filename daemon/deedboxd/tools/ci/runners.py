@@ -4,11 +4,11 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from msgspec import Struct
 
 from deedboxd.policy.patterns import within
+from deedboxd.policy.stored_login import found_at
 
 # The jobs of a matrix differ only in the last two.
 _GITHUB_JOB = (
@@ -84,7 +84,6 @@ def search_paths_into(root: str, env: Mapping[str, str]) -> Iterator[str]:
                 break
 
 
-def _text(document: Any, *keys: str) -> str:
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document if isinstance(document, str) else ""
+def _text(document: object, *keys: str) -> str:
+    value = found_at(document, keys)
+    return value if isinstance(value, str) else ""

@@ -29,9 +29,7 @@ class RunChanges(Struct):
     paths: list[tuple[str, str]]
 
 
-class ReportedRun(Struct, kw_only=True):
-    """A run to report on, from the log or from an export."""
-
+class _Run(Struct, kw_only=True):
     id: str
     host: str
     session: str
@@ -39,8 +37,13 @@ class ReportedRun(Struct, kw_only=True):
     command: str
     project: str
     verdict: str
-    rule: str | None
     status: int | None
+
+
+class ReportedRun(_Run, kw_only=True):
+    """A run to report on, from the log or from an export."""
+
+    rule: str | None
     deeds: Iterable[Deed]
     dropped: int = 0
     changes: RunChanges | None = None
@@ -92,15 +95,7 @@ class Process(Struct):
     count: int
 
 
-class RunSummary(Struct, kw_only=True):
-    id: str
-    host: str
-    session: str
-    time: float
-    command: str
-    project: str
-    verdict: str
-    status: int | None
+class RunSummary(_Run, kw_only=True):
     dropped: int
     dry: bool
     deeds: int = 0
@@ -203,9 +198,8 @@ class Summariser:
         self._seconds: Counter[tuple[int, bool]] = Counter()
 
     def add(self, run: ReportedRun) -> None:
-        shared = ("id", "host", "session", "time", "command", "project", "verdict", "status", "dropped")
-        summary = RunSummary(**{name: getattr(run, name) for name in shared}, dry=is_dry(run.session))
-        summary.changes = run.changes
+        shared = {name: getattr(run, name) for name in _Run.__struct_fields__}
+        summary = RunSummary(**shared, dropped=run.dropped, dry=is_dry(run.session), changes=run.changes)
         if run.rule and run.verdict in ("deny", "ask"):
             self._rules.setdefault(run.rule, RuleUse(run.rule)).texts += 1
         execs = []
