@@ -15,6 +15,8 @@ from deedbox.api.text import printable
 
 # Beside these, a project's folder has one for each cache, which is named after its quoted path.
 _SIDE_LAYERS, _PROJECT = "layers", "project"
+# Each run holds this while it has a process, and each session the side layers that it has mounted.
+_RUNS_LOCK = "runs.lock"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -69,8 +71,8 @@ def _describe(folder: Path) -> list[str]:
 def _clear(folder: Path) -> int:
     """Returns the bytes that were freed."""
     with ExitStack() as stack:
-        for slot in (folder / _SIDE_LAYERS).glob("*/*"):
-            stack.callback(os.close, lock := os.open(slot, os.O_RDONLY))
+        for held in (*folder.glob(_RUNS_LOCK), *(folder / _SIDE_LAYERS).glob("*/*")):
+            stack.callback(os.close, lock := os.open(held, os.O_RDONLY))
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

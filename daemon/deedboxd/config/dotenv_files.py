@@ -32,6 +32,7 @@ from deedboxd.policy.terms import Terms
 MAX_FILES = 1000
 
 _contents: StampCache[tuple[str, bytes]] = StampCache(limit=16 * MAX_FILES)
+_stored: StampCache[set[str]] = StampCache(limit=256)
 _without_tokens = lru_cache(maxsize=MAX_FILES)(without_tokens)
 
 
@@ -89,10 +90,19 @@ def _read(name: str, stamps: Stamps) -> tuple[str, bytes]:
 
 def _in_git(top: str, group: list[Found]) -> Iterator[Found]:
     """Git takes a mounted file for a changed one, so a tracked file whose content git has gets no mount."""
-    commit = repository.head_commit(Project(top, True, *git_folders(top)))
+    checkout = Project(top, True, *git_folders(top))
+    commit = repository.head_commit(checkout)
     tracked = [f"{commit}:{os.path.relpath(each.file.path, top)}" for each in group]
     blobs = [blob_names(each.real) for each in group]
-    stored = _stored(top, (*tracked, *(name for names in blobs for name in names))) if commit else set()
+    ids = tuple(name for names in blobs for name in names)
+
+    def ask_git(stamps: Stamps) -> set[str]:
+        for name in ("pack", *(f"{each[:2]}/{each[2:]}" for each in ids)):
+            path = f"{checkout.git_common_dir}/objects/{name}"
+            stamps[path] = disk.stamp(path)
+        return stored_in_git(top, (*tracked, *ids))
+
+    stored = _stored.get((top, *tracked, *ids), ask_git) if commit else set()
     for each, in_commit, names in zip(group, tracked, blobs, strict=True):
         file = replace(each.file, checkout=top)
         if in_commit not in stored:
@@ -100,9 +110,6 @@ def _in_git(top: str, group: list[Found]) -> Iterator[Found]:
         else:
             file = replace(file, git="keep") if stored.isdisjoint(names) else replace(file, mounted=False)
         yield each._replace(file=file)
-
-
-_stored = lru_cache(maxsize=256)(stored_in_git)
 
 
 def with_masks(plan: Plan, found: list[Found]) -> Plan:

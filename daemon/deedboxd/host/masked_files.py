@@ -13,7 +13,8 @@ from functools import lru_cache
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk, kernel, repository
-from deedboxd.policy import dotenv, secret_files
+from deedboxd.host.contents import read_content
+from deedboxd.policy import dotenv, git_index, secret_files
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.profile import Profile
@@ -48,6 +49,13 @@ def stored_in_git(folder: str, names: Sequence[str]) -> set[str]:
     except Refusal:
         return set()
     return {name for name, kind in zip(names, told.split(b"\n"), strict=False) if kind == b"blob"}
+
+
+def staged_anew(draft: str, index: str) -> list[tuple[str, str]]:
+    """The name and blob of each entry that git's new index has, and its present one has not."""
+    contents = (read_content(path) for path in (draft, index))
+    new, old = (git_index.blobs(content.data) if content else set() for content in contents)
+    return sorted((os.fsdecode(name), blob.hex()) for name, blob in new - old)
 
 
 class MaskedFiles:

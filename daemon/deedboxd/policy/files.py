@@ -9,6 +9,7 @@ from typing import Literal
 
 from deedboxd.policy import git, output_names
 from deedboxd.policy.agent_rules import Rule
+from deedboxd.policy.allow_command import allow_command
 from deedboxd.policy.context import Project
 from deedboxd.policy.deeds import ALLOW, Grant, Judgement
 from deedboxd.policy.exemptions import Exemptions, by_rule
@@ -265,7 +266,17 @@ class FilePolicy:
             return Judgement("deny", place.rule, place.source)
         if place.level in WRITABLE:
             return None
+        if place.runs_outside:
+            return Judgement("deny", place.rule, place.source, note=self._how_to_unguard(place, path))
         return Judgement("deny", place.rule, place.source, grant=self._write_grant(place, access, path))
+
+    def _how_to_unguard(self, guard: FileEntry, path: str) -> str:
+        """It is a note and no grant, so that neither `learn` nor a bare `allow` ever proposes it."""
+        while path != "/" and guard.pattern.covers(posixpath.dirname(path)):
+            path = posixpath.dirname(path)
+        grant, root = Grant("files.write", self.spell(path)), self.project.root
+        command = allow_command(grant, root, names_root=self.project.workspace == root)
+        return f"a program outside obeys it. To let runs change it all the same: {command}"
 
     def _show_grant(self, hidden: FileEntry, path: str) -> Grant | None:
         """For what is merely in home. Where a profile hides all of home, not for what looks like a secret."""
@@ -286,7 +297,7 @@ class FilePolicy:
         if temporary:
             target = target[: temporary.start()] or "/"
         shown_cache = place.built_in and place.rule.startswith("files.show")
-        if place.runs_outside or shown_cache or len(target) <= place.rank or within(self.home, target):
+        if shown_cache or len(target) <= place.rank or within(self.home, target):
             return None
         return Grant("files.write", self.spell(target))
 

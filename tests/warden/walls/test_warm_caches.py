@@ -72,3 +72,11 @@ def test_a_folder_of_the_hosts_can_be_renamed(box):
     box.host(f"mkdir -p {CACHE}/a/b; echo host > {CACHE}/a/b/c")
     assert work(box, 'python3 -c \'import os; os.rename("a", "z")\'; cat z/b/c; ls') == "host\nz\n"
     assert box.host(f"ls {CACHE}") == "a\n"
+
+
+def test_var_tmp_is_not_cleared_under_a_run(box):
+    box.run("echo kept > /var/tmp/a; sleep 1000 >/dev/null 2>&1 &", "--session=s")
+    assert "deedbox session list" in box.cli("cache", "clear").stderr
+    assert box.run("cat /var/tmp/a").stdout == "kept\n"
+    box.host("deedbox daemon stop; deedbox cache clear")
+    assert box.run("test -e /var/tmp/a || echo gone").stdout == "gone\n"

@@ -10,8 +10,6 @@ from box import wait_for
 SETTINGS = ".claude/settings.json"
 STATE = "git rev-parse 'HEAD^{tree}'; git status -s; git diff; git stash list | wc -l; git ls-files -v;"
 STATE += "find . -name .git -prune -o -type f -exec md5sum {} + -o -type d -print | sort"
-# Git doubts the index for a file that changed in the same second, and would then find a held one stale.
-AGE = f"touch -d '1 minute ago' {SETTINGS} .envrc; git update-index -q --refresh"
 
 
 @pytest.fixture
@@ -24,7 +22,6 @@ def branches(box):
         echo '{"a": 1}' > .claude/settings.json; mkdir .vscode; echo {} > .vscode/tasks.json; git add -A
         git commit -qm second; echo '{"a": 2}' > .claude/settings.json; git commit -qam third
         git checkout -qb mine main; echo work > mine; git add -A; git commit -qm mine""")
-    box.host(AGE)
     return box
 
 
@@ -147,7 +144,7 @@ def test_git_cannot_be_told_to_remove_a_profile(branches, text):
 
 def test_a_held_conflict_cannot_be_resolved_with_the_stale_file(branches):
     box = branches
-    box.host(f"echo '{{\"mine\": 1}}' > {SETTINGS}; git commit -qam mine; {AGE}")
+    box.host(f"echo '{{\"mine\": 1}}' > {SETTINGS}; git commit -qam mine")
     assert box.run("git merge team").returncode == 1
     assert "a change to it is held" in box.run(f"git add {SETTINGS}").stderr
     assert box.run("git merge --abort").returncode == 0

@@ -7,6 +7,9 @@ DOTENV = f"PORT=3000\nAPI_TOKEN={SECRET}\n"
 MASKED = "PORT=3000\nAPI_TOKEN=masked-by-deedbo\n"
 # The last lies past the folders that are searched before a run.
 PLACES = [".env", "apps/web/.env.local", "z/" * 140 + ".env"]
+EMPTIED = (
+    "git init -qb old; git add -A; git commit -qm old; git checkout -qb main; : >.env; git commit -qam 2"
+)
 
 
 def work(box, text, *flags):
@@ -213,3 +216,30 @@ def test_an_agents_rules_do_not_stop_git_from_printing_history(box):
     printed = work(box, "git diff; git log -p")
     assert ("+B=1" in printed, "+PORT=3000" in printed, SECRET in printed) == (True, True, False)
     assert SECRET not in box.run("git diff --no-index /dev/null .env").stdout
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        "git diff main old | git apply --cached",
+        "git diff main old > /tmp/patch; git apply --index /tmp/patch",
+        "b=$(git cat-file --textconv old:.env | git hash-object -w --stdin)\n"
+        "git update-index --cacheinfo 100644,$b,.env",
+    ],
+)
+def test_a_stand_in_cannot_be_staged_from_a_patch_or_a_blob(box, stage):
+    box.write(".env", DOTENV)
+    box.host(EMPTIED)
+    result = box.run(stage)
+    assert result.returncode and "git would record a stand-in in .env" in result.stderr
+    assert box.host("git show :.env") == ""
+    box.host("git checkout -q .; " + result.stderr[result.stderr.rindex("deedbox allow /") :])
+    work(box, stage)
+    assert box.host("git show :.env") == DOTENV
+
+
+def test_a_patch_that_holds_no_stand_in_is_staged(box):
+    box.write(".env", "PORT=3000\n")
+    box.host(EMPTIED)
+    work(box, "git diff main old | git apply --cached")
+    assert box.host("git show :.env") == "PORT=3000\n"

@@ -165,3 +165,13 @@ def test_a_guarded_name_that_is_a_link_guards_its_target(box, name, exists):
         assert "deedbox: denied" in box.run(f"echo planted > {path}").stderr
     assert box.call(["cat", name]).stdout == "mine\n" * exists
     assert box.run("echo fine > conf/other").returncode == 0
+
+
+@pytest.mark.parametrize("guarded", ["sub/.envrc", ".claude/skills/a/SKILL.md"])
+def test_the_denial_of_a_guarded_file_names_the_command_that_lifts_it(box, guarded):
+    file = box.write("old/" + guarded, "{}")
+    result = box.run("rm -r old")
+    assert result.returncode == 1 and file.exists()
+    assert "old" not in box.cli("learn").stdout
+    box.host(result.stderr[result.stderr.rindex("deedbox allow") :])
+    assert box.run("rm -r old").returncode == 0 and not (box.project / "old").exists()

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from deedboxd.errors import Refusal
-from deedboxd.host import kernel
-from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, stored_in_git
+from deedboxd.host import kernel, repository
+from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, staged_anew, stored_in_git
 from deedboxd.host.secret_search import is_searched
 from deedboxd.policy import dotenv
 from deedboxd.policy.deeds import Grant, Judgement
@@ -28,6 +28,7 @@ from deedboxd.warden.walls.calls.view import View
 # Programs that open a file, and then its copy.
 COPYING = {"cp", "install"}
 MASKED = "the file is masked"
+_STAGING_UNREAD = ("apply", "am", "update-index")
 _SETTLE_SECONDS = 0.1
 _MAX_WRITING = 1024
 _MAX_OTHERS = 256
@@ -109,6 +110,18 @@ class Masks:
                 inside += (f"{place}/{name}" for place, _, names in os.walk(folder) for name in names)
             for path in filter(self.shown, inside):
                 return self.denial(path, "it would not be masked there")
+        return None
+
+    def refusal_to_stage(self, git: Process, draft: str, index: str) -> Judgement | None:
+        """Why git's new index must not replace the old: a patch made inside can stage a stand-in unread."""
+        if not index.endswith("/index") or subcommand_of(git.argv) not in _STAGING_UNREAD:
+            return None
+        top = os.readlink(f"/proc/{git.pid}/cwd")
+        for name, blob in staged_anew(draft, index):
+            path = f"{top}/{name}"
+            content = repository.git_output(top, "cat-file", "blob", blob) if self.covers(path) else None
+            if content and dotenv.has_stand_in(content):
+                return self.denial(path, f"git would record a stand-in in {name}")
         return None
 
     def denial(self, path: str, note: str) -> Judgement:

@@ -12,6 +12,7 @@ import errno
 import os
 import posixpath
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -42,6 +43,8 @@ _KNOWN = Judgement("allow", note="git brought back what you already had")
 _HELD_NOTE = "git went on as if it had succeeded"
 # With both bits of the access mode, a descriptor can be examined, but neither read nor written.
 _NO_ACCESS = os.O_ACCMODE
+# Files are dated by a clock that lags a little.
+_CLOCK_SLACK_SECONDS = 0.02
 
 
 class Wish(NamedTuple):
@@ -125,6 +128,8 @@ class Checkouts:
                     self._accept(wish, content, answer)
                 else:
                     self._hold(wish, content)
+            if answer.action != "allow":
+                _let_age(wish.path)
             if call:
                 self._answer(call, wish.path)
 
@@ -132,9 +137,8 @@ class Checkouts:
             conclude(_KNOWN)
         elif call:
             note = "git brings content that you have not had"
-            question = replace(
-                wish.judgement, action="ask", rule=f"{wish.judgement.rule} ({note})", grant=None
-            )
+            rule = f"{wish.judgement.rule} ({note})"
+            question = replace(wish.judgement, action="ask", rule=rule, grant=None, note=None)
             self._context.recorder.settle(
                 wish.process,
                 "write",
@@ -227,6 +231,14 @@ class Checkouts:
         if not name or not self.history or git.only_removes(argv) or subcommand_of(argv) == "apply":
             return False
         return self.history.user_has(name, old.data) and self.history.user_has(name, None)
+
+
+def _let_age(path: str) -> None:
+    """Git doubts a file that changed in the second in which it writes its index, and would find it stale."""
+    found = status_at(path)
+    rest = int(found.st_mtime) + 1 + _CLOCK_SLACK_SECONDS - time.time() if found else 0
+    if 0 < rest < 2:
+        time.sleep(rest)
 
 
 @contextmanager

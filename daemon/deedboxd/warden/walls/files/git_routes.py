@@ -88,6 +88,8 @@ class GitRoutes:
             self._judged_by_content(attempt, request, places)
         else:
             if isinstance(request, Rename):
+                refusal = attempt.context.masks.refusal_to_stage(attempt.process, places[0].path, place.path)
+                attempt.require_permitted("write", place.path, refusal or ALLOW)
                 self._checkouts.prepare_index(attempt.process, places[0].path, place.path)
             elif place.name.startswith("next-index-"):
                 self._checkouts.check_partial_commit(posixpath.dirname(place.path))
