@@ -1,10 +1,12 @@
 """Masking a .env file, as people really write them."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deedboxd.policy.dotenv import credential_stand_in, is_dotenv, mask, values
+from deedboxd.policy.dotenv import credential_stand_in, is_dotenv, mask, unmasked, values
 
 SECRET = "Zq81hTw0pLm3Vx7c"
 TOKEN = "ghp_" + "Zz09" * 9
@@ -28,6 +30,24 @@ KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n{SECRET}==\n-----END PRIVATE KEY-
         f"A=1 # or {TOKEN}",
         f"PLAIN={TOKEN}",
         f"URL=postgres://me:{SECRET}@db.test/app",
+        f"URL=smtp://me@mail.test:{SECRET}@mail.test:587",
+        f"URL=postgres://me:a/{SECRET}+b==@db.test/app",
+        f"URL=https://files.test/a?sv=2022&sig={SECRET}%3D",
+        f'CONN="Server=h;Uid=u;Pwd={SECRET};"',
+        f"CONN=\"Server=h;Password='{SECRET}';\"",
+        f'CONN="Server=h;Password=abcd${SECRET};"',
+        f"BUS=Endpoint=sb://bus.test/;SharedAccessKeyName=root;SharedAccessKey={SECRET}",
+        f'CONFIG=\'{{"user":"a","password":"{SECRET}"}}\'',
+        f'CONFIG="{{\\"client_secret\\": \\"{SECRET}\\"}}"',
+        f'CONFIG=\'{{\n  "auth": "{SECRET}",\n  "user": "a"\n}}\'',
+        f'"api_token": "{SECRET}",',
+        f": ${{API_TOKEN:={SECRET}}}",
+        f"DB_PASSWORD=abc\\\n{SECRET}",
+        f"export A=1 API_TOKEN={SECRET} B=2",
+        f"export A=1; export API_TOKEN='{SECRET}'; echo",
+        f"export DB_PASSWORD=abc;{SECRET}",
+        f"export DB_PASSWORD=abc {SECRET}",
+        f"export DB_PASSWORD=`{SECRET}`",
         f'NOTE="unclosed\nAPI_TOKEN={SECRET}\nB="',
         f'SIGNER="{KEY}"',
         f"SIGNER={KEY}",
@@ -61,6 +81,43 @@ def test_plain_values_and_references_are_no_secrets():
     assert values(mask(content, every_value=True).content)["PORT"] == "xxxx"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("TOKEN_ALGORITHM=HS256", "JWT_SECRET_EXPIRES_IN=7d", "PASSWORD_HASHER=argon2id"),
+        *("export A_TOKEN=`cat token`", "export A_TOKEN=$(get-token)", 'AUTH_TOKEN="Bearer ${API_TOKEN}"'),
+        *(
+            "URL=http://mirror.test:8080/@scope/a",
+            "URL=git+ssh://git@code.test:me/app.git@v1",
+            "PWD=/home/me",
+        ),
+        'CONFIG={"use_token":"true","token":"${A}"}',
+    ],
+)
+def test_what_only_looks_like_a_secret_is_real(line):
+    assert mask(line.encode()) == (line.encode(), ())
+
+
+def test_the_rest_of_a_shells_line_stays():
+    masked = mask(f"export A_TOKEN={SECRET} PORT=1; export B_TOKEN='{SECRET}'; export C=2".encode())
+    shown = b"export A_TOKEN=masked-by-deedbo PORT=1; export B_TOKEN='masked-by-deedbo'; export C=2"
+    assert masked == (shown, ("A_TOKEN", "B_TOKEN"))
+
+
+def test_json_over_several_lines_stays_json_and_goes_by_its_variable():
+    content = f'ACCOUNT=\'{{\n "client_secret": "{SECRET}",\n "id": "a"\n}}\'\nDB_PASSWORD=abc\n'.encode()
+    masked = mask(content)
+    assert json.loads(values(masked.content)["ACCOUNT"]) == {"client_secret": "masked-by-deedbo", "id": "a"}
+    assert masked.names == ("ACCOUNT", "DB_PASSWORD")
+    assert mask(content, passed=masked.names).content == content
+
+
+def test_an_edited_copy_gets_back_a_value_of_several_lines():
+    real = f'SIGNER="{KEY}"\nPORT=1\n'.encode()
+    shown = mask(real).content
+    assert unmasked(shown + b"MORE=2\n", shown, real) == real + b"MORE=2\n"
+
+
 def test_a_passed_name_is_real_and_a_credential_has_the_gateways_stand_in():
     masked = mask(f"A_TOKEN={TOKEN}\nB_TOKEN={TOKEN}\n".encode(), passed=["A_*"], credentials=["B_TOKEN"])
     assert values(masked.content) == {"A_TOKEN": TOKEN, "B_TOKEN": credential_stand_in("B_TOKEN", TOKEN)}
@@ -70,10 +127,21 @@ def test_a_passed_name_is_real_and_a_credential_has_the_gateways_stand_in():
 def test_which_names_are_dotenv_files():
     real = [".env", ".env.local", ".env.production.local", "a/b/prod.env", ".dev.vars", ".env.bak"]
     other = [".env.example", ".env.local.sample", "example.env", ".envrc", ".env.d.ts", "node_modules/a/.env"]
+    real += [
+        ".env~",
+        "#.env#",
+        ".env copy",
+        "prod.env.bak",
+        "env.local",
+        ".env.dist.local",
+        ".envs/.live/.db",
+    ]
+    other += [".env.example~", "env.py", ".envs/.local/.db", ".envs/venv/bin/python", "a.env.ts.bak"]
     assert [name for name in real + other if is_dotenv("/p/" + name)] == real
 
 
 PIECES = ["A_TOKEN", "B", "=", ": ", "#", " ", "\n", "\r", '"', "'", "`", "\\", TOKEN, KEY, "://a:b@", "é"]
+PIECES += ["export ", ";", "B=", '"key": ', ": ${A_TOKEN:=", "}"]
 
 
 @given(st.lists(st.sampled_from(PIECES)), st.booleans())

@@ -3,8 +3,12 @@
 import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from deedboxd.policy import logins, secret_files
+from deedboxd.policy.patterns import PathPattern
+from deedboxd.policy.secret_files import GLOBS, may_hold_secrets
 
 LOGINS = [
     (".npmrc", "//r.test/:_authToken={}\r\n"),
@@ -56,3 +60,12 @@ def test_a_projects_login_goes_only_where_its_own_file_says():
     assert {(each.host, each.folder, each.header) for each in found} == {
         ("r.test", ("npm",), "Bearer Zq81hTw0pLm3Vx7c")
     }
+
+
+@given(
+    st.lists(st.sampled_from([".env", "env", ".local", ".bak", "a", "~", "#", " ", ".dev.vars", ".envs/.a/"]))
+)
+@settings(max_examples=1000)
+def test_the_globs_cover_every_name_that_is_masked(pieces):
+    path = "/p/" + "".join(pieces)
+    assert not may_hold_secrets(path) or any(PathPattern("/p", "**/" + glob).covers(path) for glob in GLOBS)

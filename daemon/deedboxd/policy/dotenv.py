@@ -16,22 +16,39 @@ from deedboxd.policy.secret_values import is_secret, secret_parts
 
 MAX_BYTES = 1 << 20
 
-_NAME = re.compile(r"\.env(\..+|[-_].+)?|.+\.env(\.local)?|\.dev\.vars(\..+)?|\.flaskenv", re.DOTALL)
-_EXAMPLE = re.compile(r"(^|[._-])(examples?|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-])", re.I)
+_NAME = re.compile(r"\.env([-_. ].+)?|.+\.env(\.local)?|env\.local|\.dev\.vars(\..+)?|\.flaskenv", re.DOTALL)
+# What editors and people add to the name of a copy.
+_BACKUP = re.compile(r"\A#(?=.*#\Z)|([~#]|\.(bak|backup|old|orig|save))\Z", re.DOTALL)
+# Cookiecutter's projects commit their local settings, and keep the others beside those.
+_IN_FOLDER = re.compile(r"/\.envs/\.(?!local/)[^/]+/\.[^/]+\Z")
+_EXAMPLE = re.compile(
+    r"(^|[._-])(examples?|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-](?!local$))", re.I
+)
 _SOURCE_CODE = re.compile(r"\.([cm]?[jt]sx?|py|rb|go|rs|php|md|gpg|age|enc|swp)$")
 DEPENDENCIES = re.compile(r"/(node_modules|site-packages)/")
 
 _ASSIGNMENT = re.compile(
-    r"(?:^|(?<=\r))(?:\xef\xbb\xbf)?(?P<comment>[ \t]*+#)?[ \t#]*+(?:(?:export|set|declare -x)[ \t]++)?"
-    r"['\"]?(?P<name>[\w.-]++)['\"]?[ \t]*+(?:=|:(?=[ \t]))[ \t]*+",
+    r"(?:^|(?<=\r))(?:\xef\xbb\xbf)?(?P<comment>[ \t]*+#)?[ \t#]*+"
+    r"(?P<shell>(?:export|set|declare -x)[ \t]++)?"
+    r"['\"]?(?P<name>[\w.-]++)(?:(?P<json>\":)|['\"]?[ \t]*+(?:=|:(?=[ \t])))[ \t]*+",
     re.MULTILINE | re.ASCII,
 )
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S)
-_LINE = re.compile(r"[^\r\n]*")
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+# A shell goes on after a backslash. Other loaders do not, so a line that assigns something stays its own.
+_LINE = re.compile(r"[^\r\n]*+(?:(?<=\\)\r?\n(?!#|[^\r\n=:]*+(?::|=++[^\r\n]))[^\r\n]++)*+")
+# A word that the shell's next command or assignment follows, as in `export A=1 B=2; export C=3`.
+_SHELL_WORD = re.compile(
+    r"""(?P<word>"[^"\\\n]*+"|'[^'\n]*+'|[^\s;"'`\\(]++)"""
+    r"(?:(?:[ \t]++|;[ \t]*+(?:export[ \t]++)?)(?P<name>[A-Z_][A-Z0-9_]*+)=|;(?!\S))"
+)
+_DEFAULT = re.compile(
+    r'^(?:\xef\xbb\xbf)?[ \t]*+:[ \t]++"?\$\{(?P<name>\w++):?=(?P<value>[^}\n]*+)\}', re.MULTILINE
+)
 _INLINE_COMMENT = re.compile(r"(^|[ \t])#")
-_REFERENCE = re.compile(r"\$\{\w+(:?[-?])?\}|\$[A-Z_]+")
+_REFERENCE = re.compile(r"(Bearer |Basic |[Tt]oken )?((\$\{\w++(:?[-?])?\}[:.]?)++|\$[A-Z_]++)")
 # A shell's way to fetch a secret from elsewhere.
-_COMMAND = re.compile(r"\$\([\w./-]+ .*\)")
+_COMMAND = re.compile(r"\$\([\w./-]++( .*)?\)|`[\w./-]++ .*`")
 PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(.*?)(?:-----END|\Z)", re.S)
 # Tools check these beginnings, which are no secret.
 _TOKEN_PREFIX = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-ant-|sk-|hf_)(?=.{16})|")
@@ -51,12 +68,14 @@ class _Value(NamedTuple):
     start: int
     end: int
     commented: bool
+    # For a key in JSON: the variable whose value that is.
+    owner: str = ""
 
 
 def is_dotenv(path: str) -> bool:
     """Whether the name is that of a .env file with real values: no example, and none that a package ships."""
-    name = posixpath.basename(path)
-    if not _NAME.fullmatch(name):
+    name = _BACKUP.sub("", posixpath.basename(path))
+    if not (_NAME.fullmatch(name) or _IN_FOLDER.search(path)):
         return False
     return not (_EXAMPLE.search(name) or _SOURCE_CODE.search(name) or DEPENDENCIES.search(path))
 
@@ -78,13 +97,19 @@ def unmasked(copy: bytes, shown: bytes, real: bytes) -> bytes | None:
     """An edited copy of a masked file, with the real line for each masked one. None if that is in doubt."""
     if copy == shown:
         return real
-    originals: dict[bytes, set[bytes]] = {}
-    for masked_line, real_line in zip(shown.split(b"\n"), real.split(b"\n"), strict=False):
-        originals.setdefault(masked_line, set()).add(real_line)
+    originals = real_lines(shown, real)
     choices = [originals.get(line, {line}) for line in copy.split(b"\n")]
     result = b"\n".join(map(min, choices))
     is_whole = result != copy and not has_stand_in(result) and all(len(each) == 1 for each in choices)
-    return result if is_whole and shown.count(b"\n") == real.count(b"\n") else None
+    return result if is_whole else None
+
+
+def real_lines(shown: bytes, real: bytes) -> dict[bytes, set[bytes]]:
+    """What each line with a stand-in stands for. The real value may have line breaks, but is no longer."""
+    found: dict[bytes, set[bytes]] = {}
+    for line in re.finditer(rb".+", shown):
+        found.setdefault(line[0], set()).add(real[line.start() : line.end()])
+    return {line: originals for line, originals in found.items() if originals != {line}}
 
 
 def credential_stand_in(name: str, real: str) -> str:
@@ -110,18 +135,20 @@ def mask(
     ends = {value.start: value.end for value in assigned}
     for start, end in _stretches_between(text, ends):
         _mask_parts(result, text, "", start, end)
-    for name, start, end, commented in assigned:
-        value = text[start:end]
+    for name, start, end, commented, owner in assigned:
+        value, variable = text[start:end], owner or name
+        if owner in credentials:
+            continue
         if name in credentials and not commented:
             result[start:end] = credential_stand_in(name, value)
-        elif not commented and any(fnmatchcase(name, pattern) for pattern in passed):
+        elif not commented and any(fnmatchcase(variable, pattern) for pattern in passed):
             result[start:end] = value
         elif every_value:
             result[start:end] = stand_in(len(value))
         elif not _REFERENCE.fullmatch(value):
             _mask_parts(result, text, "" if _COMMAND.fullmatch(value) else name, start, end)
         if not commented and "".join(result[start:end]) != value and _is_variable(name, value):
-            names[name] = None
+            names[variable] = None
     masked = "".join(result)
     return Masked(content if masked == text else encode(masked), tuple(names))
 
@@ -129,7 +156,8 @@ def mask(
 def values(content: bytes) -> dict[str, str]:
     """What the file assigns, with quotes taken off and nothing expanded."""
     text, _ = _decode(content)
-    return {value.name: text[value.start : value.end] for value in _values(text) if not value.commented}
+    assigned = (value for value in _values(text) if not (value.commented or value.owner))
+    return {value.name: text[value.start : value.end] for value in assigned}
 
 
 def _decode(content: bytes) -> tuple[str, Callable[[str], bytes]]:
@@ -143,18 +171,37 @@ def _decode(content: bytes) -> tuple[str, Callable[[str], bytes]]:
 
 
 def _values(text: str) -> Iterator[_Value]:
+    outer = _Value("", 0, 0, False)
     for head in _ASSIGNMENT.finditer(text):
-        start, commented = head.end(), bool(head["comment"])
-        line = _LINE.match(text, start)
-        assert line
-        quoted = _QUOTED.match(text, start, line.end() if commented else len(text))
-        if quoted:
-            yield _Value(head["name"], start + 1, quoted.end(1) - 1, commented)
+        name, start, commented = head["name"], head.end(), bool(head["comment"])
+        if head["json"] and start < outer.end:
+            string = _JSON_STRING.match(text, start, outer.end)
+            if string:
+                yield _Value(name, start + 1, string.end() - 1, commented, outer.name)
             continue
-        # In `PASSWORD=#abc` a shell sees no comment.
-        comment = _INLINE_COMMENT.search(line[0], 0 if text[start - 1] in " \t" else 1)
-        value = line[0][: comment.start()] if comment else line[0]
-        yield _Value(head["name"], start, start + len(value.rstrip(" \t")), commented)
+        while name and head["shell"] and (word := _SHELL_WORD.match(text, start)):
+            quotes = int(word["word"][0] in "\"'")
+            yield _Value(name, start + quotes, word.end("word") - quotes, commented)
+            name, start = word["name"], word.end()
+        if name:
+            value = _Value(name, *_extent(text, start, commented, bool(head["shell"])), commented)
+            outer = value if value.end > outer.end else outer
+            yield value
+    for default in _DEFAULT.finditer(text):
+        yield _Value(default["name"], *default.span("value"), False)
+
+
+def _extent(text: str, start: int, commented: bool, is_shells: bool) -> tuple[int, int]:
+    """Where the last value of a line lies, without its quotes or a comment."""
+    line = _LINE.match(text, start)
+    assert line
+    quoted = _QUOTED.match(text, start, line.end() if commented else len(text))
+    if quoted and not (is_shells and _COMMAND.fullmatch(quoted[1])):
+        return start + 1, quoted.end(1) - 1
+    # In `PASSWORD=#abc` a shell sees no comment.
+    comment = _INLINE_COMMENT.search(line[0], 0 if text[start - 1] in " \t" else 1)
+    value = line[0][: comment.start()] if comment else line[0]
+    return start, start + len(value.rstrip(" \t"))
 
 
 def _stretches_between(text: str, ends: dict[int, int]) -> Iterator[tuple[int, int]]:

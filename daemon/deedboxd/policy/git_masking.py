@@ -13,7 +13,11 @@ from itertools import takewhile
 from typing import Literal
 
 from deedboxd.policy.arguments import read_arguments
+from deedboxd.policy.dotenv import real_lines
 from deedboxd.policy.secret_files import GLOBS, may_hold_secrets
+
+# For each line with a stand-in, the real lines that it has stood for, in the order in which they were met.
+Variants = dict[bytes, list[set[bytes]]]
 
 FILTER = "deedbox-masked"
 FILTER_SETTINGS = {
@@ -36,6 +40,8 @@ def way_to_mask(argv: Sequence[str]) -> Literal["convert", "binary", ""]:
     A command that takes no converter is told that the file is binary. A patch of it can still be applied.
     """
     subcommand = read_arguments("git", argv[1:]).subcommand
+    if subcommand in CONVERTING and "--no-textconv" in argv:
+        return "binary"
     if subcommand in CONVERTING or (subcommand in ("grep", "cat-file") and "--textconv" in argv):
         return "convert"
     is_plain = subcommand in ("diff-tree", "diff-index", "format-patch")
@@ -66,6 +72,21 @@ def version_name(path: str) -> str:
     """The name of the file that may hold secrets, if the path is git's temporary copy of a version of one."""
     found = path.startswith("/tmp/") and _VERSION.fullmatch(path)
     return found[1] if found and may_hold_secrets("/" + found[1]) else ""
+
+
+def told_apart(shown: bytes, real: bytes, variants: Variants) -> bytes:
+    """A masked version, with a remark on each stand-in that stood for another secret before.
+
+    Two secrets of one length have the same stand-in, and a diff must still show that the line has changed.
+    """
+    remarks = {}
+    for line, originals in real_lines(shown, real).items():
+        known = variants.setdefault(line, [])
+        if originals not in known:
+            known.append(originals)
+        number = known.index(originals)
+        remarks[line] = b" # other value %d" % number if number else b""
+    return b"\n".join(line + remarks.get(line, b"") for line in shown.split(b"\n"))
 
 
 def ignore_lines(names: Iterable[str]) -> str:

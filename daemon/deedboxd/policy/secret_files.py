@@ -19,7 +19,10 @@ SETTINGS_NAMES = (
     *(".pypirc", "pip.conf", "pip.ini", "uv.toml", ".netrc", ".git-credentials"),
 )
 # Every name of either kind fits one of these, and so do some others.
-GLOBS = (".env*", "*.env", "*.env.local", ".dev.vars*", ".flaskenv", *SETTINGS_NAMES)
+GLOBS = (
+    *(".env*", "*.env", "*.env.*", "*.env~", "env.local*", ".dev.vars*", ".flaskenv*", "*#", ".envs/*/*"),
+    *SETTINGS_NAMES,
+)
 
 # In each pattern, the last group that took part is the secret.
 _QUOTED = r""" "([^"\n]*+)" | '([^'\n]*+)' """
@@ -40,7 +43,9 @@ def may_hold_secrets(path: str) -> bool:
     if path.endswith(SETTINGS_NAMES):
         return is_tool_settings(path)
     name = path.rpartition("/")[2]
-    return ("env" in name or ".vars" in name) and dotenv.is_dotenv(path.replace("/.envrc", "/.env"))
+    return ("env" in name or ".vars" in name or "/.envs/" in path) and dotenv.is_dotenv(
+        path.replace("/.envrc", "/.env")
+    )
 
 
 def is_tool_settings(path: str) -> bool:

@@ -16,12 +16,18 @@ TOKEN_SHAPES = (
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"
     r"|AGE-SECRET-KEY-\w+)"
 )
+_KEYWORD = r"(?i:password|passwd|secret|token|(?:api|account|access|private)[_-]?key)"
 # Each alternative has one group: the part that is secret.
 _SECRET_VALUE = re.compile(
     TOKEN_SHAPES + r"|(-----BEGIN [A-Z ]{0,30}PRIVATE KEY)"
-    r"|://[^/\s:@]*:([^/\s]+)@"
+    r"|://[^/\s:]*:([^/\s]+)@"
+    # A password in base64 may hold a slash. What starts with a number is a port.
+    r"|(?<!file)://[^/\s:@]*:((?!\d+/)[\w+/=]+)@"
     r"|https?://([\w-]{20,})@"
-    r"|(?i:(?:password|passwd|secret|token|api[_-]?key|accountkey)=)([^\s;&\"'$]{4,})"
+    rf"|(?:{_KEYWORD}|(?i:;\s?pwd))=([^\s;&\"'$]{{4}}[^\s;&\"']*)"
+    # The same in quotes, as JSON and connection strings have it.
+    rf"|{_KEYWORD}\\?[\"']?\s?[:=]\s?\\?[\"']((?!true\b|false\b)[^\s\"'\\$][^\n\"'\\]{{3,}}+)"
+    r"|(?i:[?&](?:sig|[\w-]{0,8}signature)=)([\w%+/=-]{16,})"
     r"|(?i:authorization[:=] ?(?:bearer|basic|token)(?: |%20))([^\s\"'$]+)"
 )
 # A development database. Its password opens nothing that a run can reach without a grant of the port.
@@ -44,7 +50,8 @@ _DOUBTFUL_NAME = re.compile(
 _DESCRIBING_NAME = re.compile(
     r"(^|_)(PARTITION|SORT|SHARD|ROUTING|PRIMARY|FOREIGN|RANGE|ROW|GROUP|OBJECT|S3|PROJECT|ISSUE|STATE)_KEYS?$"
     r"|_(FILE|PATH|DIR|HOME|NAME|TYPE|HEADER|PREFIX|LENGTH|TTL|EXPIRY|LIFETIME|TIMEOUT|SECONDS|MINUTES|DAYS"
-    r"|LIMIT|COUNT|ENABLED|REQUIRED|BACKEND|PROVIDER|ALGORITHM|REGION|ISSUER|AUDIENCE|ENDPOINT)$"
+    r"|LIMIT|COUNT|ENABLED|REQUIRED|BACKEND|PROVIDER|ALGORITHM|REGION|ISSUER|AUDIENCE|ENDPOINT"
+    r"|EXPIRES?(_IN)?|EXPIRATION(_TIME)?|DURATION|HOURS|HASHER|ROUNDS|METHOD|SCOPES?)$"
     r"|(TOKEN|PASSWORD_RESET)_UR[LI]$"
 )
 _PLACE_NAME = re.compile(r"_(FILE|PATH|DIR|HOME)$")
@@ -56,6 +63,8 @@ _SWITCH = re.compile(r"[01]?|true|false|yes|no|on|off|none|null", re.IGNORECASE)
 _SMALL_NUMBER = re.compile(r"\d{1,6}")
 # A word, a number or a short mix such as `x64`. Random text has longer runs of mixed characters.
 _WORD = re.compile(r"[A-Z]?[a-z]{0,16}([A-Z][a-z]{2,16}){0,3}(Id|At)?|[A-Z]{1,16}|\d{1,8}|[A-Za-z0-9]{1,4}")
+# Such as HS256 and argon2id.
+_ALGORITHM = re.compile(r"[A-Za-z]{2,8}\d{1,3}(id)?")
 _LONGEST_DOUBTFUL = 12
 
 
@@ -79,6 +88,8 @@ def _is_secret_by_name(name: str, value: str) -> bool:
     if _PLACE_NAME.search(words) and value.startswith(("/", "~", ".")):
         return False
     if _DESCRIBING_NAME.search(words) and _is_made_of_words(value):
+        return False
+    if words.endswith(("_ALGORITHM", "_HASHER")) and _ALGORITHM.fullmatch(value):
         return False
     if _PASSWORD_NAME.search(words):
         return True

@@ -9,6 +9,7 @@ import posixpath
 from contextlib import suppress
 
 from deedboxd.host import disk, repository
+from deedboxd.host.masked_files import read_regular
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy import git_masking
 from deedboxd.policy.arguments import read_arguments
@@ -45,8 +46,8 @@ def refusal_to_print(context: CallContext, git: Process, cwd: str) -> Judgement 
 class MaskedGit:
     def __init__(self, context: CallContext) -> None:
         self._context, self._masks, self._files = context, context.masks, context.policy.files
-        # The files of which an earlier version was masked.
-        self._converted: set[str] = set()
+        # The files of which an earlier version was masked, each with what its masked lines have stood for.
+        self._converted: dict[str, git_masking.Variants] = {}
 
     def is_in_history(self, path: str) -> bool:
         known = self._masks.known.get(path)
@@ -76,7 +77,14 @@ class MaskedGit:
         top = checkout_top(os.readlink(f"/proc/{git.pid}/cwd"), self._files.home) if known else None
         here = {os.path.relpath(file.path, top): file for file in known if file.checkout == top}
         if name == "exclude":
-            return git_masking.ignore_lines(each for each, file in here.items() if file.git == "ignore")
+            # A repository that this run has made tracks none of the files in it.
+            in_new = (
+                file.path
+                for file in known
+                if top and within(file.path, top) and not within(file.checkout, top)
+            )
+            ignored = [each for each, file in here.items() if file.git == "ignore"]
+            return git_masking.ignore_lines((*ignored, *(os.path.relpath(path, top) for path in in_new)))
         way = git_masking.way_to_mask(git.argv)
         lines = git_masking.attribute_lines(each for each, file in here.items() if file.git == "keep")
         if way == "convert":
@@ -86,7 +94,7 @@ class MaskedGit:
         searches_history = not all(os.path.lexists(place) for place in places)
         for file in tracked.values() if searches_history else ():
             self._masks.note_read(file.path, file.names, git)
-        return lines + (git_masking.binary_lines(tracked) if way == "binary" or searches_history else "")
+        return lines + (git_masking.binary_lines(here) if way == "binary" or searches_history else "")
 
     def version(self, copy: str, converter: Process) -> bytes | Judgement:
         """What the converter gets of git's copy of a version. That has the file's name, in /tmp."""
@@ -94,12 +102,18 @@ class MaskedGit:
         shown = (entry.pattern.base for entry in self._files.entries if entry.level == "show")
         namesakes = [path for path in (*self._masks.known, *shown) if path.endswith("/" + name)]
         path = namesakes[0] if namesakes else f"{self._files.project.root}/{name}"
-        masked = self._masks.covers(path) and self._masks.store.masked(self._masks.content(copy) or b"", path)
+        real = self._masks.content(copy) or b""
+        masked = self._masks.covers(path) and self._masks.store.masked(real, path)
         if not masked:
             return ALLOW
         self._masks.note_read(path, masked.names, converter)
-        self._converted.add(path)
-        return masked.content
+        if path not in self._converted:  # the work tree's file is converted without a remark
+            present = read_regular(path) or b""
+            seen = self._masks.store.masked(present, path)
+            git_masking.told_apart(
+                seen.content if seen else b"", present, self._converted.setdefault(path, {})
+            )
+        return git_masking.told_apart(masked.content, real, self._converted[path])
 
     def missed_logins(self) -> list[str]:
         """The configuration files that are without their logins, if git has called a server over HTTP."""

@@ -243,3 +243,26 @@ def test_a_patch_that_holds_no_stand_in_is_staged(box):
     box.host(EMPTIED)
     work(box, "git diff main old | git apply --cached")
     assert box.host("git show :.env") == "PORT=3000\n"
+
+
+def test_a_changed_secret_shows_in_a_diff_though_its_stand_in_is_the_same(box):
+    box.write(".env", DOTENV)
+    box.host("git init -q; git add -A; git commit -qm old; sed -i s/Zq81/Aa00/ .env; git commit -qam new")
+    for text in ("git diff --exit-code HEAD~", "git diff --exit-code HEAD~ HEAD"):
+        result = box.run(text)
+        assert (
+            result.returncode == 1 and "+API_TOKEN=masked-" in result.stdout and "hTw0" not in result.stdout
+        )
+    assert "hTw0" not in work(box, "git log -p --no-textconv")
+    assert "hTw0" in box.host("git log -p --no-textconv")
+
+
+def test_a_repository_that_a_run_makes_passes_over_the_masked_file(box):
+    box.write(".env", DOTENV)
+    assert work(box, "touch a; git init -q; git add .; git commit -qm first; git ls-files") == "a\n"
+
+
+def test_an_edited_copy_gets_a_short_secret_too(box):
+    box.write(".env", "PORT=1\nDB_PASSWORD=root1\n")
+    work(box, "cp .env .env.local; sed -i s/PORT=1/PORT=2/ .env.local")
+    assert box.host("cat .env.local") == "PORT=2\nDB_PASSWORD=root1\n"

@@ -57,8 +57,11 @@ class MaskedCopies:
     def finish(self, is_empty: Callable[[], bool]) -> list[str]:
         """Call it when the command ends. Returns a line if a copy is left with stand-ins."""
         masks = self._masks
-        originals = (masks.store.masked(read_regular(path) or b"", path) for path in masks.reads)
-        shown = {masked.content for masked in originals if masked}
+        shown: set[bytes] = set()
+        for path in masks.reads:
+            real = read_regular(path) or b""
+            masked = masks.store.masked(real, path)
+            shown.update(dotenv.real_lines(masked.content, real) if masked else ())
         copies = self._with_stand_ins(masks.written, shown)
         if is_empty():
             with suppress(OSError, Refusal):  # another run is under way, or the journal takes no more
@@ -74,12 +77,13 @@ class MaskedCopies:
         return [self._line(left, [], next(iter(masks.reads)))] if left else []
 
     def _with_stand_ins(self, paths: Iterable[str], shown: set[bytes]) -> list[str]:
-        """A short stand-in has no label, and is known only in a whole copy of what was `shown`."""
+        """A short stand-in has no label, and is known only in a whole line that was `shown` with it."""
         found = []
         for path in dict.fromkeys(paths):
             is_users = self._mounts.is_on_host(path) and "/.git/" not in path
             content = (read_regular(path) or b"") if is_users else b""
-            found += [path] if dotenv.has_stand_in(content) or content in shown else []
+            if dotenv.has_stand_in(content) or not shown.isdisjoint(content.split(b"\n")):
+                found.append(path)
         return found
 
     def _fill_all(self, copies: list[str]) -> None:
