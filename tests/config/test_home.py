@@ -147,6 +147,27 @@ def test_git_has_its_settings_and_their_includes_without_secrets(box):
     assert SECRET not in quietly(box, "git config -l; cat ~/.gitconfig ~/dotfiles/work")
 
 
+@pytest.mark.parametrize(
+    ("linking", "is_shown"),
+    [
+        ("ln -s ~/dotfiles/pre-commit .git/hooks", True),
+        ("rm -r .git/hooks; ln -s ~/dotfiles .git/hooks", True),
+        ("mkdir ~/h; ln -s ~/dotfiles/pre-commit ~/h; git config --global core.hooksPath ~/h", True),
+        ("mkdir h; ln -s ~/dotfiles/pre-commit h; git add h; git config core.hooksPath h", False),
+        ("ln -s ~/dotfiles/pre-commit tracked; ln -s ../../tracked .git/hooks/pre-commit", False),
+        ("git init -q ~/h; ln -s ~/dotfiles/pre-commit ~/h; git config --global core.hooksPath ~/h", False),
+    ],
+)
+def test_a_hook_that_is_a_link_into_home_is_never_skipped(box, linking, is_shown):
+    program(box, "real/pre-commit", "echo BLOCKED; exit 1")
+    box.host(f"ln -s real ~/dotfiles; git init -q ~/real; git init -q; {linking}")
+    result = box.run("git commit --allow-empty -m x")
+    assert (result.returncode, "BLOCKED" in result.stderr) == (1, is_shown)
+    if not is_shown:
+        box.host(result.stderr[result.stderr.rindex("deedbox allow") :])
+        assert box.run("git commit --allow-empty -m x").stderr == "BLOCKED\n"
+
+
 def test_git_takes_nothing_hidden_for_deleted(box):
     box.host(
         "git init -q; mkdir sub; touch a sub/.deedbox.toml; git add .; git commit -qm a;"

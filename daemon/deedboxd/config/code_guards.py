@@ -2,27 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import deedbox.api
 import deedboxd
-from deedboxd.config.named_scripts import named_scripts
 from deedboxd.errors import Refusal
-from deedboxd.host.git_settings import GitSettings
-from deedboxd.policy.context import Context, Project
+from deedboxd.policy.context import Project
 from deedboxd.policy.file_entries import GUARD_RANK, FileEntry, guard
 from deedboxd.policy.patterns import PathPattern, top_level, within
-from deedboxd.policy.profile import Profile
 
 _OWN_CODE = "Deedbox's own installation (install it outside the project, for example with pipx)"
 
 
-def code_guards(
-    project: Project, context: Context, profile: Profile, git: GitSettings, writable: Sequence[str]
-) -> Iterator[FileEntry]:
+def code_guards(project: Project, scripts: Mapping[str, str], writable: Sequence[str]) -> Iterator[FileEntry]:
     """Only for paths in the `writable` folders, since all others are read-only already."""
-    for path, named_by in named_scripts(project, context, git, profile.approvals.notify or "").items():
+    for path, named_by in scripts.items():
         if any(within(path, folder) for folder in writable):
             rule = f"the guard on a script that {named_by} runs outside the sandbox"
             yield FileEntry("read_only", PathPattern(path), len(path), rule, runs_outside=True)

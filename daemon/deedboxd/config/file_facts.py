@@ -18,6 +18,7 @@ from deedboxd.config.extra_folders import COMMAND_LINE, settings_files
 from deedboxd.config.grants import GRANTED
 from deedboxd.config.home import HomeView, home_mounts, home_view
 from deedboxd.config.job_places import own_folders, step_entries, step_mounts
+from deedboxd.config.named_scripts import named_scripts
 from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import GitSettings, git_settings
@@ -96,9 +97,10 @@ class FileFacts(StatCache):
             *self._git_guards(git, writable),
             *self._runner_secrets.entries,
         )
-        entries += code_guards(project, context, self._profile, git, [*writable, *map(self.real, writable)])
+        named = named_scripts(project, context, git, self._profile.approvals.notify or "")
+        entries += code_guards(project, named.scripts, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
-        self.home = home_view(project, context, _own_homes(), self._profile, declared)
+        self.home = home_view(project, context, _own_homes(), self._profile, declared, named.outer_hooks)
         if project.workspace:
             entries += entries_around(project.workspace, context.home, self._program_folders(writable))
         entries += (*self.home.entries, *self._surroundings(entries))

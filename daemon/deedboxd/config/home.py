@@ -14,7 +14,7 @@ from msgspec import Struct
 from deedboxd.config.installations import Installations
 from deedboxd.config.tool_settings import ToolSettings
 from deedboxd.host import disk
-from deedboxd.host.own_paths import OwnPaths, names_in
+from deedboxd.host.own_paths import OwnPaths, checkout_around, names_in
 from deedboxd.host.project_root import checkout_top
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.context import Context, Project
@@ -42,6 +42,10 @@ _KNOWN_PROGRAM_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "~/go/bin")
 _VARIABLES = re.compile(
     r"PATH|PWD|.*(HOME|ROOT|PREFIX|ENV|_DIR)|.*(CONFIG|CERT|CA_?(BUNDLE|INFO|FILE)).*", re.I
 )
+# No clone brings a link here, and one that a run makes is held.
+_IN_GITS_HOOKS = re.compile(r"/\.git/(modules/.+/)?hooks(/[^/]+)?\Z")
+# Git skips an absent hook in silence. It tries to start this one, and that is denied in so many words.
+_HIDDEN_HOOK = b"#!/bin/sh\nexit 1\n"
 
 
 class HomeView(Struct, frozen=True, cache_hash=True):
@@ -52,6 +56,8 @@ class HomeView(Struct, frozen=True, cache_hash=True):
     copies: tuple[tuple[str, str, bytes], ...] = ()
     # The real paths of the settings files that hold more than their copies.
     cleaned: frozenset[str] = frozenset()
+    # The real paths of git's hooks that lie outside the project.
+    hooks: tuple[str, ...] = ()
 
 
 @lru_cache(maxsize=32)
@@ -67,8 +73,11 @@ def home_mounts(view: HomeView, policy: FilePolicy) -> tuple[Mount, ...]:
             mounts.append(Mount("text", place, False, content))
         if real not in taken and real in view.cleaned and _shows_host(policy, real):
             mounts.append(Mount("text", real, False, content))
+    hidden_hooks = list(filter(policy.is_only_private, view.hooks))
+    mounts += (Mount("text", hook, False, _HIDDEN_HOOK) for hook in hidden_hooks)
     for link, target in view.links:
-        if link not in taken and policy.hiding(os.path.dirname(link)) and _leads_somewhere(policy, target):
+        is_needed = _leads_somewhere(policy, target) or any(within(hook, target) for hook in hidden_hooks)
+        if is_needed and link not in taken and policy.hiding(os.path.dirname(link)):
             mounts.append(Mount("link", link, content=os.fsencode(target)))
     return tuple(mounts)
 
@@ -90,6 +99,7 @@ def home_view(
     own_homes: Sequence[str],
     profile: Profile,
     declared: Sequence[FileEntry],
+    hooks: tuple[tuple[str, str], ...],
 ) -> HomeView:
     """`declared` are the entries of the profile. Setting HOME elsewhere does not open the real one."""
     env = {name: value for name, value in context.env.items() if _matters(name)}
@@ -99,7 +109,7 @@ def home_view(
     def find(stamps: Stamps) -> HomeView:
         homes = {context.home, *filter(_is_own, own_homes)} - {"/"}
         views = [
-            _find(project, home, home == context.home, env, profile, declared, stamps)
+            _find(project, home, home == context.home, env, profile, declared, hooks, stamps)
             for home in sorted(homes)
         ]
         return HomeView(
@@ -107,9 +117,10 @@ def home_view(
             tuple(dict.fromkeys(link for view in views for link in view.links)),
             tuple(dict.fromkeys(copy for view in views for copy in view.copies)),
             frozenset(path for view in views for path in view.cleaned),
+            tuple(real for _, real in hooks),
         )
 
-    return _cache.get((project, context.home, profile, tuple(env.items())), find)
+    return _cache.get((project, context.home, profile, tuple(env.items()), hooks), find)
 
 
 @lru_cache(maxsize=1024)
@@ -129,6 +140,7 @@ def _find(
     env: Mapping[str, str],
     profile: Profile,
     declared: Sequence[FileEntry],
+    hooks: Sequence[tuple[str, str]],
     stamps: Stamps,
 ) -> HomeView:
     granted = [entry.pattern for entry in declared if entry.level == "write"]
@@ -157,6 +169,7 @@ def _find(
         paths.resolve(path, stamped=False)
 
     found = {*programs.found, *settings.needed, *_rest_of_repository(project, home, paths)}
+    found |= {real for hook, real in hooks if _is_users_hook(hook, real, home, paths)}
     found |= {place for place, _ in settings.copies}
     shown = [path for path in sorted(found) if path.startswith(home + "/")]
     outermost = [path for path in shown if not any(path.startswith(other + "/") for other in shown)]
@@ -171,6 +184,14 @@ def _find(
         copies=copies,
         cleaned=frozenset(real for _, real, clean in copies if _differs(real, clean)),
     )
+
+
+def _is_users_hook(hook: str, real: str, home: str, paths: OwnPaths) -> bool:
+    """Whether no link on the way can be a run's or a clone's. One that stays in its checkout is harmless."""
+    links = [link for link in disk.links_on(hook) if not _IN_GITS_HOOKS.search(link)]
+    paths.links.update((link, os.path.realpath(link)) for link in disk.links_on(hook))
+    checkouts = filter(None, (checkout_around(os.path.dirname(link), home) for link in links))
+    return not any(map(paths.is_writable, (*links, real))) and all(within(real, top) for top in checkouts)
 
 
 def _differs(real: str, clean: bytes) -> bool:

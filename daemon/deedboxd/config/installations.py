@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from deedboxd.host import disk
-from deedboxd.host.own_paths import OwnPaths, names_in
+from deedboxd.host.own_paths import OwnPaths, checkout_around, is_program, names_in
 from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import within
 
@@ -74,7 +74,7 @@ class Installations:
         elif in_home and self._holds_only_programs(folder):
             self.found.add(folder)
         # Whoever works in a checkout can plant a link there, and that may have been a run.
-        if in_home and self._in_checkout(folder):
+        if in_home and checkout_around(folder, self._home):
             self._add_singles(folder)
             return
         for name in names_in(folder) if in_home else _links_into(folder, self._home):
@@ -82,7 +82,7 @@ class Installations:
 
     def _add_singles(self, folder: str) -> None:
         for name in names_in(folder):
-            if not os.path.islink(path := f"{folder}/{name}") and _is_program(path):
+            if not os.path.islink(path := f"{folder}/{name}") and is_program(path):
                 self._add_single(path)
 
     def _add_single(self, path: str) -> None:
@@ -91,7 +91,7 @@ class Installations:
             self.found.add(path)
 
     def _add_program(self, named: str) -> None:
-        path = _is_program(named) and self._paths.resolve(named, stamped=False)
+        path = is_program(named) and self._paths.resolve(named, stamped=False)
         if not path or path in self._seen or not within(path, self._home):
             return
         self._seen.add(path)
@@ -103,10 +103,10 @@ class Installations:
         elif self._is_unpacked_release(folder, os.path.basename(named)):
             self.found.add(folder)
         self._add_single(path)
-        if not self._in_checkout(folder):
+        if not checkout_around(folder, self._home):
             for interpreter in _interpreters(path):
                 # A virtual environment's python is a link, and both of its ends are needed.
-                if within(interpreter, self._home) and _is_program(interpreter):
+                if within(interpreter, self._home) and is_program(interpreter):
                     self.add_folder(os.path.dirname(interpreter))
 
     def _add_prefix(self, prefix: str) -> None:
@@ -132,7 +132,7 @@ class Installations:
         """Such as ~/opt/zig-0.14, which is named for its program or its version."""
         name = os.path.basename(folder).lower()
         named = program.lower() in name or re.search(r"\d\.\d", name)
-        return bool(named) and self._holds_only_programs(folder) and not self._in_checkout(folder)
+        return bool(named) and self._holds_only_programs(folder) and not checkout_around(folder, self._home)
 
     def _holds_only_programs(self, folder: str) -> bool:
         """Not a project, a folder of projects, or a place where a tool keeps its settings."""
@@ -145,12 +145,6 @@ class Installations:
 
     def _is_shared(self, folder: str) -> bool:
         return not within(folder, self._home) or folder.removeprefix(self._home) in (*_SHARED, *_PERSONAL)
-
-    def _in_checkout(self, folder: str) -> bool:
-        below_home = (each for each in disk.upwards(folder) if each.startswith(self._home + "/"))
-        return any(
-            os.path.lexists(f"{each}/{mark}") for each in below_home for mark in (".git", ".deedbox.toml")
-        )
 
     def _real(self, path: str) -> str | None:
         """The path, if it exists and holds no symlink."""
@@ -168,10 +162,6 @@ def _links_into(folder: str, home: str) -> list[str]:
 
 def _is_project(folder: str) -> bool:
     return any(os.path.lexists(f"{folder}/{mark}") for mark in _PROJECT_MARKS)
-
-
-def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _interpreters(script: str) -> Iterator[str]:

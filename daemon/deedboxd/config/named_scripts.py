@@ -9,11 +9,13 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from deedboxd.config.rule_files import SYSTEM, own_folder
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
 from deedboxd.host.git_settings import GitSettings
+from deedboxd.host.own_paths import is_program
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.git import PROGRAM_WORDS
@@ -22,6 +24,7 @@ from deedboxd.rules.named_commands import commands_in
 from deedboxd.rules.scripts_run import is_shell_script, scripts_run
 
 MOST_SCRIPTS = 1000
+HOOK_NAME = re.compile(r"(pre|post|prepare)-[a-z-]+|(commit|applypatch)-msg|reference-transaction")
 # Claude Code keeps its history in the file that also holds its MCP servers.
 _MAX_SETTINGS_BYTES = 64 << 20
 
@@ -50,18 +53,22 @@ _MEANS_THE_PROJECT = re.compile(r"PROJECT_DIR|workspace|PWD|pwd|show-toplevel")
 _DEPENDENCIES = re.compile(r"/(node_modules|site-packages|\.?venv)/")
 
 
-_cache: StampCache[Mapping[str, str]] = StampCache()
+class NamedScripts(NamedTuple):
+    # Each script, present or absent, as spelt and as its links lead, with the file or setting that runs it.
+    scripts: Mapping[str, str]
+    # Git's hooks that are programs outside the project: each as git spells it, and its real path.
+    outer_hooks: tuple[tuple[str, str], ...]
 
 
-def named_scripts(project: Project, context: Context, git: GitSettings, notify: str) -> Mapping[str, str]:
-    """Each script, present or absent, as spelt and as its links lead, with the file or setting that runs it.
+_cache: StampCache[NamedScripts] = StampCache()
 
-    Raises Refusal if one of the files that name scripts cannot be read.
-    """
+
+def named_scripts(project: Project, context: Context, git: GitSettings, notify: str) -> NamedScripts:
+    """Raises Refusal if one of the files that name scripts cannot be read."""
     starts = tuple(folder for folder in disk.upwards(context.cwd) if within(folder, project.root))
     agent_folders = tuple(own_folder(agent, context) for agent in _USER_FILES)
 
-    def find(stamps: Stamps) -> Mapping[str, str]:
+    def find(stamps: Stamps) -> NamedScripts:
         search = _Search(context.home, stamps)
         for start in starts or (project.root,):
             for name in _PROJECT_FILES:
@@ -73,7 +80,8 @@ def named_scripts(project: Project, context: Context, git: GitSettings, notify: 
             search.agent_settings(f"{SYSTEM}/{name}", project.root)
         search.git(git)
         search.command(notify, "approvals.notify", "/")
-        return search.found
+        outer = ((hook, real) for hook, real in search.hooks.items() if not within(real, project.root))
+        return NamedScripts(search.found, tuple(outer))
 
     return _cache.get((project, context.home, starts, agent_folders, git, notify), find)
 
@@ -82,6 +90,7 @@ class _Search:
     def __init__(self, home: str, stamps: Stamps) -> None:
         self._home, self._stamps = home, stamps
         self.found: dict[str, str] = {}
+        self.hooks: dict[str, str] = {}
         self._hook_folders: list[str] = []
         self._read: set[tuple[str, str]] = set()
 
@@ -105,6 +114,8 @@ class _Search:
             for hook in self._files_in(folder, "*"):
                 if not hook.endswith(".sample"):
                     self._script(hook, hook, top, is_hook=True)
+                if HOOK_NAME.fullmatch(os.path.basename(hook)) and is_program(hook):
+                    self.hooks[hook] = os.path.realpath(hook)
         for checkout in settings.checkouts:
             for key, value in checkout.settings:
                 if value.startswith("!") or (_PROGRAM_KEY.fullmatch(key) and not key.startswith("alias.")):

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from deedboxd.config.named_scripts import HOOK_NAME
 from deedboxd.host import disk, repository
 from deedboxd.host.own_paths import OwnPaths, names_in
 from deedboxd.policy import tool_settings
@@ -24,7 +25,6 @@ _GIT_PATHS = (
     "core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir",
     "gpg.ssh.allowedsignersfile", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile",
 )  # fmt: skip
-_HOOK = re.compile(r"(pre|post|prepare)-[a-z-]+|commit-msg")
 _CERTIFICATE_VARIABLE = re.compile(r"CERT|CA_?(BUNDLE|INFO|FILE)", re.IGNORECASE)
 _CERTIFICATE_SETTING = re.compile(r"(?:cert|ca(?:file|info|FilePath))\"?[ \t=:]++\"?([~/][^\n\"]*)", re.I)
 
@@ -111,7 +111,7 @@ class ToolSettings:
             path = self._expand(value, project.git_common_dir)
             if is_include(key) and "git" in path.removeprefix(self._home).lower():
                 yield path
-            elif key == "core.hookspath" and any(map(_HOOK.fullmatch, names_in(path))):
+            elif key == "core.hookspath" and any(map(HOOK_NAME.fullmatch, names_in(path))):
                 self._need(path)
 
     def _package_files(self, installations: set[str]) -> Iterator[tuple[str, Cleaner]]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from deedboxd.host import disk
 from deedboxd.host.stamp_cache import Stamps
+from deedboxd.policy.patterns import within
 
 _MAX_LINKS = 40
 
@@ -74,3 +75,17 @@ def names_in(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):  # the latter for a NUL
         return []
+
+
+def is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def checkout_around(folder: str, home: str) -> str | None:
+    """The nearest checkout or project that holds the folder. Home, and what lies above it, count as none."""
+    for each in disk.upwards(folder):
+        if within(home, each):
+            break
+        if os.path.lexists(each + "/.git") or os.path.lexists(each + "/.deedbox.toml"):
+            return each
+    return None
