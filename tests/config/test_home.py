@@ -183,6 +183,10 @@ def test_tools_settings_appear_without_their_logins(box):
     files = {
         ".config/pip/pip.conf": f"[global]\nindex-url = {url}\n",
         ".config/uv/uv.toml": f'[[index]]\nurl = "{url}"\n',
+        ".npmrc": f"prefix = ~/.npm-global\nregistry={url}\n",
+        ".npm-global/etc/npmrc": f"registry={url}\n//mirror.test/:_authToken={SECRET}\n",
+        ".nvm/versions/node/v1/etc/npmrc": f"registry={url}\n",
+        ".condarc": f"channels:\n  - https://mirror.test/t/{SECRET}/x\n",
         ".config/pnpm/rc": f"registry={url}\n//mirror.test/:_authToken={SECRET}\n",
         ".yarnrc.yml": f"npmRegistryServer: {url}\nnpmAuthToken: {SECRET}\n",
         ".bunfig.toml": f'[install]\nregistry = {{ url = "{url}", token = "{SECRET}" }}\n',
@@ -193,6 +197,8 @@ def test_tools_settings_appear_without_their_logins(box):
     }
     for path, text in files.items():
         box.write(box.home / path, text)
+    program(box, ".nvm/versions/node/v1/bin/node")
+    on_path(box, ".nvm/versions/node/v1/bin")
     shown = quietly(box, "cd; cat " + " ".join(files))
     assert SECRET not in shown
     assert shown.count("https://mirror.test/x") == len(files)

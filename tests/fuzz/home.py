@@ -45,7 +45,7 @@ def named_paths(data):
 @target(MIB, LINES, TOML, XML, "a.b=c\\\n d\ncredentials { password 'x' }\n")
 def clean_settings(data):
     text = os.fsdecode(data)
-    for name in ("yaml", "toml", "maven", "properties", "script"):
+    for name in ("conda", "toml", "maven", "properties", "script"):
         os.fsencode(getattr(tool_settings, "clean_" + name)(text))
     tool_settings.clean_git(text, [tuple(map(os_text, halves(data)))])
 

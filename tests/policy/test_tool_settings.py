@@ -64,6 +64,49 @@ def test_toml_keeps_its_shape():
     assert tool_settings.clean_toml(f"token = {S}") == ""
 
 
+def test_a_token_in_a_channel_or_a_command_goes():
+    conda = "channels:\n  - https://c.test{}/x\nchannel_alias: https://c.test/api{}\n"
+    assert tool_settings.clean_conda(conda.format(f"/t/{S}", f"/t/ab-{S}")) == conda.format("", "")
+    for command in (
+        f"curl -u me:{S} {URL}",
+        f"tool --token {S}",
+        f"curl -H 'X-Api-Key: {S}'",
+        f"mysql -p{S}",
+    ):
+        git = tool_settings.clean_git(f'[alias]\npr = "!{command}"\n', [("alias.pr", "!" + command)])
+        assert S not in git + tool_settings.clean_toml(f'alias.pr = "{command}"')
+        assert S not in tool_settings.clean_git(f"# {command}\n", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "shown"),
+    [
+        ("env", "dev", "dev"),
+        ("nexusUser", "jdoe42", "jdoe42"),
+        ("revision", "1.2.0-SNAPSHOT", "1.2.0-SNAPSHOT"),
+        ("argLine", f"-Xmx2g -Da=b -Dours={S}", "-Xmx2g -Da=b -Dours=masked-by-deedbo"),
+        ("org.gradle.jvmargs", f"-Xmx2g -Dhttp.proxyHost=a -Dhttp.proxyPassword={S}", "-Xmx2g"),
+        ("org.gradle.jvmargs", '-Da.password="b c" -Xmx2g', "-Da.password=xxx -Xmx2g"),
+        ("nexusPassword", "dev", "xxx"),
+        ("dbpwd", "dev", "xxx"),
+        ("args", "--password dev", "masked-by-deed"),
+        ("storepass", "dev", "xxx"),
+        ("nexusUser", S, "masked-by-deedbo"),
+    ],
+)
+def test_a_plain_property_is_real_and_a_secret_one_is_not(name, value, shown):
+    assert tool_settings.clean_properties(f"{name}={value}") == f"{name}={shown}\n"
+    maven = "<properties><{0}>{1}</{0}></properties>\n"
+    assert tool_settings.clean_maven(maven.format(name, value)) == maven.format(name, shown)
+
+
+def test_a_name_that_only_sounds_secret_keeps_its_setting():
+    cargo = '[alias]\ngen-key = "run --bin k"\n'
+    assert tool_settings.clean_toml(cargo) == cargo
+    settings = [("hooks.bypass", "lint"), ("a.usetoken", "false"), ("sendemail.smtppass", "word")]
+    assert tool_settings.clean_git("", settings) == '[hooks]\n\tbypass = "lint"\n[a]\n\tusetoken = "false"\n'
+
+
 def test_maven_and_gradle_keep_their_mirrors():
     cleaned = [
         tool_settings.clean_maven(MAVEN),

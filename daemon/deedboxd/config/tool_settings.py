@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 
 from deedboxd.config.named_scripts import HOOK_NAME
 from deedboxd.host import disk, repository
@@ -25,6 +26,9 @@ _GIT_PATHS = (
     "core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir",
     "gpg.ssh.allowedsignersfile", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile",
 )  # fmt: skip
+# What leads from each of these settings of npm's to its global file.
+_NPM_GLOBAL = {"prefix": "/etc/npmrc", "globalconfig": ""}
+_NPM_PLACE = re.compile(r"^[ \t]*+(prefix|globalconfig)[ \t]*+=[ \t\"']*+([^\r\n\"']*[^\s\"'])", re.M)
 _CERTIFICATE_VARIABLE = re.compile(r"CERT|CA_?(BUNDLE|INFO|FILE)", re.IGNORECASE)
 _CERTIFICATE_SETTING = re.compile(r"(?:cert|ca(?:file|info|FilePath))\"?[ \t=:]++\"?([~/][^\n\"]*)", re.I)
 
@@ -41,7 +45,7 @@ class ToolSettings:
         self.needed: set[str] = set()
 
     def add_package_tools(self, installations: set[str]) -> None:
-        for path, clean in self._package_files(installations):
+        for path, clean in chain(self._package_files(installations), self._npms_global_files(installations)):
             real = self._paths.resolve(path)
             if real and os.path.isfile(real):
                 self._add_copy(path, real, clean(disk.peek(real)))
@@ -126,7 +130,10 @@ class ToolSettings:
                 *(env.get(name, "") for name in ("npm_config_userconfig", "NPM_CONFIG_USERCONFIG")),
             ],
             partial(tool_settings.clean_yaml, keeps=self._names_a_given_variable): [
-                *(home + "/.yarnrc.yml", config + "/pnpm/config.yaml", home + "/.condarc"),
+                *(home + "/.yarnrc.yml", config + "/pnpm/config.yaml"),
+            ],
+            tool_settings.clean_conda: [
+                home + "/.condarc",
                 *(prefix + "/.condarc" for prefix in installations if os.path.isdir(prefix + "/conda-meta")),
             ],
             tool_settings.clean_toml: [
@@ -145,6 +152,18 @@ class ToolSettings:
             ],
         }
         return ((path, clean) for clean, paths in files.items() for path in paths)
+
+    def _npms_global_files(self, installations: set[str]) -> Iterator[tuple[str, Cleaner]]:
+        """They lie under npm's prefix. The user's own settings name that, so those must be copied first."""
+        settings = [(name.lower().removeprefix("npm_config_"), value) for name, value in self._env.items()]
+        for (place, _), content in self.copies.items():
+            settings += _NPM_PLACE.findall(os.fsdecode(content)) if place.endswith("npmrc") else ()
+        paths = [value + _NPM_GLOBAL[key] for key, value in settings if key in _NPM_GLOBAL]
+        # By default the prefix is where Node.js is installed.
+        usual = (each.removesuffix("/bin") + _NPM_GLOBAL["prefix"] for each in sorted(installations))
+        clean = partial(tool_settings.clean_lines, keeps=self._names_a_given_variable)
+        for path in (*paths, *filter(os.path.isfile, usual)):
+            yield self._expand(path.replace("${HOME}", "~"), ""), clean
 
     def _add_copy(self, path: str, real: str, clean: str) -> None:
         place = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))

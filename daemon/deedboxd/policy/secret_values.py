@@ -87,7 +87,7 @@ def _is_secret_by_name(name: str, value: str) -> bool:
         return False
     if _PLACE_NAME.search(words) and value.startswith(("/", "~", ".")):
         return False
-    if _DESCRIBING_NAME.search(words) and _is_made_of_words(value):
+    if _DESCRIBING_NAME.search(words) and is_made_of_words(value):
         return False
     if words.endswith(("_ALGORITHM", "_HASHER")) and _ALGORITHM.fullmatch(value):
         return False
@@ -97,11 +97,11 @@ def _is_secret_by_name(name: str, value: str) -> bool:
         return False
     if _SECRET_NAME.search(words):
         return True
-    is_short_and_plain = len(value) <= _LONGEST_DOUBTFUL and _is_made_of_words(value)
+    is_short_and_plain = len(value) <= _LONGEST_DOUBTFUL and is_made_of_words(value)
     return bool(_DOUBTFUL_NAME.search(words)) and not is_short_and_plain
 
 
-def _is_made_of_words(value: str) -> bool:
+def is_made_of_words(value: str) -> bool:
     return all(_WORD.fullmatch(piece) for piece in re.split(r"[-_./:,=# ]", value))
 
 
@@ -109,4 +109,4 @@ def _is_path(value: str) -> bool:
     """Base64 can start with a slash too, but has no dot and is not made of words."""
     if not re.fullmatch(r"(~|\.{0,2})/[\w./@ -]*", value):
         return False
-    return "." in value or _is_made_of_words(value)
+    return "." in value or is_made_of_words(value)

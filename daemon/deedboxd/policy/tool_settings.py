@@ -6,18 +6,20 @@ A file that cannot be parsed comes out empty, since there is no telling what in 
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
 from deedboxd.policy.dotenv import stand_in
-from deedboxd.policy.secret_values import is_secret, secret_parts
+from deedboxd.policy.masking import MASK, Masker
+from deedboxd.policy.secret_values import is_made_of_words, is_secret, secret_parts
 from deedboxd.policy.toml import load_toml
 
 _SECRET_WORDS = r"token|passw(or)?d|passphrase|secret|credential|api.?key|authorization"
 _SECRET_WORD = re.compile(_SECRET_WORDS, re.IGNORECASE)
 _DROPPED_KEY = re.compile(
-    rf"({_SECRET_WORDS}|_auth|always.?auth|authident|(^|[._-])(key|otp)|pass|extraheader|cookiefile"
-    r"|(^|[._-]|https?|all|socks)proxy(host|port|user)?)s?$",
+    rf"({_SECRET_WORDS}|_auth|always.?auth|authident|(^|[._-])(key|otp)|(?<!by)(?<!com)pass"
+    r"|extraheader|cookiefile|(^|[._-]|https?|all|socks)proxy(host|port|user)?)s?$",
     re.IGNORECASE,
 )
 _KEY_IN_LINE = re.compile(r"(?<![\w.-])([\w.-]++)[\"']?[ \t]*+(?:=|:(?!//)|(?<=[\w\"])[ \t](?=\"))")
@@ -26,6 +28,13 @@ _URL_LOGIN = re.compile(r"(https?://)[^/\s\"'<>]*@", re.IGNORECASE)
 # What cannot be a secret, under a name that says nothing: a switch, a small number, a version or a place.
 _PLAIN_VALUE = re.compile(r"true|false|[\d.]{0,8}|(https?://|file:|~/|\$\{)\S*|(/[\w. -]+){2,}/?")
 _BUILD_PROPERTY = re.compile(r"(org\.gradle|kotlin|android|systemProp|maven|project)\.")
+_MAY_NAME_A_PASSWORD = re.compile(r"(pwd?|pin|key|auth|creds?|phrase|mnemonic)$", re.IGNORECASE)
+_ACCOUNT_NAME = re.compile(r"(user(name)?|login|e?mail)$", re.IGNORECASE)
+_ACCOUNT = re.compile(r"[\w.-]{1,12}|[\w.+-]+@[\w-]+(\.[\w-]+)+")
+_JVM_PROPERTY = re.compile(r"""(?<![^\s"'])-D([\w.-]++)=("[^"]*+"|'[^']*+'|[^\s"']*+)""")
+_JVM_OPTION = re.compile(r"(?<!\S)-X\S*+")
+_JVM_PROXY = re.compile(r"proxy(host|port|user|password)", re.IGNORECASE)
+_CONDA_TOKEN = re.compile(r"(?<!/)/t/[\w-]++")
 _STRING = re.compile(r"""'[^'\n]*+'|"[^"\n]*+["]""")
 
 
@@ -60,11 +69,21 @@ def clean_yaml(text: str, keeps: Callable[[str], bool] = lambda line: False) -> 
     return "".join(reversed(kept))
 
 
+def clean_conda(text: str) -> str:
+    """A channel's URL may hold a token, as in https://host/t/TOKEN/channel."""
+    return clean_yaml(_CONDA_TOKEN.sub("", text))
+
+
 def clean_toml(text: str) -> str:
     import tomlkit  # slow to load, and most homes have no such file
 
     try:
-        return tomlkit.dumps(_clean_table(load_toml(text)))
+        document = load_toml(text)
+        clean = _clean_table(document)
+        if isinstance(aliases := document.get("alias"), dict):  # these may have any name
+            plain = {name: each for name, each in aliases.items() if not _is_secret_value("", each)}
+            clean["alias"] = {name: _clean_value(each) for name, each in plain.items()}
+        return tomlkit.dumps(clean)
     except (ValueError, RecursionError):
         return ""
 
@@ -108,7 +127,7 @@ def clean_properties(text: str) -> str:
     lines = []
     for line in re.sub(r"\\\r?\n[ \t]*", "", without_url_logins(text)).splitlines():
         setting = re.fullmatch(r"\s*+([^\s=:#!]++)\s*+[=:]?\s*+(.*)", line)
-        if setting and not re.search(r"(?i)proxy(host|port|user|password)", line):
+        if setting and not _JVM_PROXY.search(setting[1]):
             lines.append(f"{setting[1]}={_property_value(setting[1], setting[2].strip())}\n")
     return "".join(lines)
 
@@ -131,18 +150,19 @@ def clean_script(text: str) -> str:
 
 def clean_git(text: str, settings: Sequence[tuple[str, str | None]]) -> str:
     """`settings` are the keys and values that git reads in the text. None is a key that has no value."""
-    lines = []
+    lines, is_changed = [], False
     for key, given in settings:
         section, _, rest = without_url_logins(key).partition(".")
         subsection, dot, name = rest.rpartition(".")
-        value = without_url_logins(given or "")
+        value = _without_spelt_secrets(without_url_logins(given or ""))
         # An alias may have any name, and user.signingKey names a key without holding it.
         judged_name = "" if section == "alias" or name == "signingkey" else name
-        if _is_dropped(judged_name, value) or is_secret("", subsection):
+        if _is_dropped(judged_name, without_url_logins(given or "")) or is_secret("", subsection):
             continue
         lines.append(f"[{section} {_git_quoted(subsection)}]" if dot else f"[{section}]")
         lines.append(f"\t{name}" if given is None else f"\t{name} = {_git_quoted(value)}")
-    is_clean = len(lines) == 2 * len(settings) and clean_lines(text) == text
+        is_changed = is_changed or value != (given or "")
+    is_clean = not is_changed and len(lines) == 2 * len(settings) and clean_lines(text) == text
     return text if is_clean else "".join(line + "\n" for line in lines)
 
 
@@ -154,12 +174,19 @@ def _indentation(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
+def _without_spelt_secrets(command: str) -> str:
+    """Gives a stand-in to whatever the log would mask, as in `curl -u me:PASSWORD`."""
+    return Masker().text(command).replace(MASK, stand_in(len("masked-by-deedbox")))
+
+
 def _is_dropped(key: str, value: str) -> bool:
+    if value in ("true", "false") and not key.lower().endswith("auth"):
+        return False
     return bool(_DROPPED_KEY.search(key)) or is_secret(key, value)
 
 
 def _holds_secret(line: str) -> bool:
-    if line.startswith(("#", ";")) and _SECRET_WORD.search(line):
+    if line.startswith(("#", ";")) and (_SECRET_WORD.search(line) or Masker().text(line) != line):
         return True
     if any(_DROPPED_KEY.search(key) for key in _KEY_IN_LINE.findall(line)) or is_secret("", line):
         return True
@@ -176,7 +203,7 @@ def _clean_value(value: Any) -> Any:
         return _clean_table(value)
     if isinstance(value, list):
         return [_clean_value(item) for item in value]
-    return without_url_logins(value) if isinstance(value, str) else value
+    return _without_spelt_secrets(without_url_logins(value)) if isinstance(value, str) else value
 
 
 def _is_secret_value(key: str, value: Any) -> bool:
@@ -193,9 +220,30 @@ def _is_secret_value(key: str, value: Any) -> bool:
 
 
 def _property_value(name: str, value: str) -> str:
-    """Users name these as they like, so only a tool's own property, or a plain value, is shown."""
-    known = _BUILD_PROPERTY.match(name) or _PLAIN_VALUE.fullmatch(value)
-    return value if known and not _is_dropped(name, value) else stand_in(len(value))
+    """The value, or its stand-in. Each `-Dname=value` in it is judged by itself."""
+    rest = _JVM_PROPERTY.sub("", value).strip()
+    if not _is_plain_property(name, rest):
+        return stand_in(len(value))
+    return _JVM_PROPERTY.sub(partial(_jvm_property, name), value).strip()
+
+
+def _jvm_property(holder: str, option: re.Match[str]) -> str:
+    name, value = option[1], option[2].strip("\"'")
+    if _JVM_PROXY.search(name):
+        return ""
+    is_plain = not _is_dropped(name, value) and _is_plain_property(holder, value)
+    return option[0] if is_plain else f"-D{name}={stand_in(len(value))}"
+
+
+def _is_plain_property(name: str, value: str) -> bool:
+    """Users name these as they like, so a value that looks random is shown only for a tool's own property."""
+    is_known = (
+        _BUILD_PROPERTY.match(name)
+        or _PLAIN_VALUE.fullmatch(value)
+        or (is_made_of_words(_JVM_OPTION.sub("", value)) and not _MAY_NAME_A_PASSWORD.search(name))
+        or (_ACCOUNT_NAME.search(name) and _ACCOUNT.fullmatch(value))
+    )
+    return bool(is_known) and not _is_dropped(name, value) and _without_spelt_secrets(value) == value
 
 
 def _string_stand_in(string: re.Match[str]) -> str:
