@@ -1,6 +1,7 @@
 """Home is private but for what work needs, with the project beside it and inside it."""
 
 import shlex
+from contextlib import closing
 
 import pytest
 
@@ -216,3 +217,29 @@ def test_a_file_that_a_failing_program_only_tested_for_is_explained(box):
     assert [deed["target"] for deed in box.log("--last", "--denied")] == [f"{box.home}/keys/site.pem"]
     box.host(said[said.index("deedbox allow") :])
     assert box.run("sh quiet.sh && python loud.py").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        ("", "~/envs/x/bin/python -V"),
+        ("ln -s ~/envs/x .venv", ".venv/bin/python -V"),
+        ("ln -s ~/envs/x .venv; echo .venv/bin/python -V > t.sh", "sh t.sh"),
+        ("", "PYTHONPATH=/opt:~/src/lib python3 -c 'import mine'"),
+        (
+            "python3 -m venv --without-pip .venv; cd .venv/lib/*/site-packages; echo ~/src/lib > a.pth",
+            ".venv/bin/python -c 'import mine'",
+        ),
+        ("", "cat ~/sr*/*/*.py"),
+        ("ln -s ~/src/lib/mine.py .env", "[ -f .env ] && . ./.env"),
+    ],
+)
+def test_what_a_link_a_search_path_or_a_pattern_misses_is_explained(tmp_path, setup, command):
+    with closing(Box(tmp_path)) as box:
+        box.write(box.home / "src/lib/mine.py", "")
+        box.host(f"/usr/bin/python3 -m venv --without-pip ~/envs/x; {setup}")
+        said = box.run(command).stderr
+        assert said.count("deedbox: denied read") == 1
+        assert "*" not in command or "mine" not in said
+        box.host(said[said.index("deedbox allow") :])
+        quietly(box, command)

@@ -3,7 +3,7 @@
 import os
 
 from deedboxd.policy import dotenv, git_masking, indexes, logins, secret_files, tool_settings
-from deedboxd.policy.path_words import paths_in
+from deedboxd.policy.path_words import paths_in, relative_paths_in
 from fuzz.target import KIB, MIB, halves, os_text, target
 
 KEY = "-----BEGIN PRIVATE KEY-----\nabc=\n-----END PRIVATE KEY-----"
@@ -36,7 +36,7 @@ def project_settings(data):
 @target(128 * KIB, "-C a show HEAD:.env", "grep -A 3 x HEAD -- y", "no '~/a b' in $HOME/c.")
 def named_paths(data):
     text = os_text(data)
-    assert all(path.startswith("/") for path in paths_in(text, "/a", "/b"))
+    assert all(path.startswith("/") for path in (*paths_in(text, "/a", "/b"), *relative_paths_in(text, "/a")))
     git_masking.version_name("/tmp/" + text[:4096])
     for read in (git_masking.way_to_mask, git_masking.named_versions, git_masking.searched_places):
         read(["git", *text.split(" ")])

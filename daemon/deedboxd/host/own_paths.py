@@ -81,6 +81,28 @@ def is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
+def has_link(path: str) -> bool:
+    """Whether the path exists, and leads through a symlink."""
+    return os.access(path, os.F_OK) and os.path.realpath(path) != path
+
+
+def absent_part(path: str, is_inside: Callable[[str], bool]) -> str | None:
+    """The real path that must be shown for a run to find this one of the host's. None if nothing lacks.
+
+    `is_inside` is asked of each link on the way, and of the end. A virtual environment only works whole, and
+    its `python` is a link to a program that is mostly there already.
+    """
+    real = os.path.realpath(path)
+    absent = next((step for step in (*disk.links_on(path), real) if not is_inside(step)), None)
+    if not absent:
+        return None
+    for folder in (*disk.upwards(absent), *disk.upwards(real)):
+        if os.path.isfile(folder + "/pyvenv.cfg") and not is_inside(folder):
+            return folder
+    folder = os.path.dirname(absent)
+    return folder if is_inside(real) and not is_inside(folder) else real
+
+
 def checkout_around(folder: str, home: str) -> str | None:
     """The nearest checkout or project that holds the folder. Home, and what lies above it, count as none."""
     for each in disk.upwards(folder):

@@ -51,6 +51,8 @@ def is_routine(kind: str, target: str, program: str, argv: Sequence[str]) -> boo
 
 def is_settings_lookup(path: str, argv: Sequence[str]) -> bool:
     """Most programs look for settings of their own in home, and for a project's in each folder above it."""
+    if path.endswith(".env") and not path.endswith("/.env"):
+        return False  # the user chose that name, as for the target of a project's link
     return ("/." in path or _PROJECT_FILES.search(path) is not None) and not _is_named(path, argv)
 
 

@@ -6,6 +6,7 @@ import re
 _PATH = re.compile(
     r"""(?<![\w/.:-])(?:~|\$HOME"?|\$\{HOME\}"?|\.\.)?/[^\s'"`;|&<>(),:\[\]\x1b\u2018\u2019]+"""
 )
+_RELATIVE_PATH = re.compile(r"(?<![\w/.~$-])[\w.][\w./@+-]*+")
 _HOME = re.compile(r'^(~|\$\{?HOME\}?"?)')
 _MAX_PATHS = 2000
 
@@ -15,3 +16,9 @@ def paths_in(text: str, cwd: str, home: str) -> list[str]:
     whole = [text] if text.startswith(("/", "../")) and "\n" not in text else []
     words = (*whole, *_PATH.findall(text)[:_MAX_PATHS])
     return [posixpath.normpath(posixpath.join(cwd, _HOME.sub(lambda _: home, word))) for word in words]
+
+
+def relative_paths_in(text: str, cwd: str) -> list[str]:
+    """The words that could name something from `cwd`, made absolute."""
+    words = list(dict.fromkeys(_RELATIVE_PATH.findall(text)))[:_MAX_PATHS]
+    return [posixpath.normpath(posixpath.join(cwd, word)) for word in words]

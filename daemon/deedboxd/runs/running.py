@@ -98,7 +98,7 @@ def _ended(daemon: Daemon, prepared: Prepared, exited: Exited, relay: Relay) -> 
         notices.append(limit_line(outcome, prepared.effective.profile.limits))
     # A probe is only worth a line when it may be why the command failed.
     real = any(not deed.probe for deed in findings)
-    if outcome.status and tracked.started and not (real or error or outcome.limit):
+    if outcome.status and not (real or error or outcome.limit):
         absent = named_absences(prepared, relay.tails.values(), findings)
         tracked.add(absent)
         findings += (tracked.log.masked(tracked.record.id, deed) for deed in absent)

@@ -7,9 +7,10 @@ listing of a folder is not, so the paths in the commands' own words stand in for
 import os
 from collections.abc import Iterator
 
+from deedboxd.host.own_paths import absent_part, has_link
 from deedboxd.policy.deeds import Grant, Judgement
 from deedboxd.policy.file_entries import OWN
-from deedboxd.policy.path_words import paths_in
+from deedboxd.policy.path_words import paths_in, relative_paths_in
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
 
@@ -53,23 +54,29 @@ class Absences:
         named = dict(self._named())
         explained = 0
         for path, process in (*named.items(), *reversed(self._missed.items())):
-            is_told = any(each.startswith(path) for each in self._denied)
+            names = (path, os.path.realpath(path)) if os.access(path, os.F_OK) else (path,)
+            is_told = any(each.startswith(names) for each in self._denied)
             judgement = None if is_told else self._judge(path, is_probe=path not in named)
             if judgement and explained < MAX_EXPLAINED:
                 self._context.recorder.record(self._missed.get(path, process), "read", path, judgement)
-                self._denied.add(path)
+                self._denied.update(names)
                 explained += 1
 
     def _named(self) -> Iterator[tuple[str, Process]]:
         launch, home = self._context.launch, self._files.home
         words = [(word, each) for each in self._context.lineage.latest() for word in each.argv[:64]]
         for word, process in words[-_MAX_WORDS:]:
-            yield from ((path, process) for path in paths_in(word, launch.cwd, home))
+            # These lead out of the project only through a link.
+            linked = filter(has_link, relative_paths_in(word, launch.cwd))
+            yield from ((path, process) for path in (*paths_in(word, launch.cwd, home), *linked))
+
+    def _is_inside(self, path: str) -> bool:
+        return os.path.lexists(self._context.view.outside(path))
 
     def _judge(self, path: str, is_probe: bool) -> Judgement | None:
-        if not os.access(path, os.F_OK) or os.path.lexists(self._context.view.outside(path)):
+        real = os.access(path, os.F_OK) and absent_part(path, self._is_inside)
+        if not real or self._is_inside(real):
             return None
-        real = os.path.realpath(path)
         if self._files.hiding(real):
             found = self._files.judge("read", real)
             return Judgement("deny", found.rule, found.source, grant=found.grant, probe=is_probe)
