@@ -65,9 +65,28 @@ def _delete(attempt: Attempt, request: Delete, place: Place, judgement: Judgemen
         raise OSError(errno.EPERM, "nothing can be removed there")
     judgement = judgement or attempt.judge("delete", place, stat.S_ISLNK(place.mode))
     change = attempt.change("delete", place, judgement)
+    if request.is_folder and _is_fixed_in_cache(attempt, place.path):
+        _require_emptied(attempt, place.path)
+        return  # which is as near to gone as a mount point gets
     if attempt.mounts.at(place.path):
         raise OSError(errno.EBUSY, "something is mounted there")
     attempt.make(change, unprivileged, remove)
+
+
+def _is_fixed_in_cache(attempt: Attempt, path: str) -> bool:
+    """Whether the path is a cache's mount point, or a folder in a cache on the way to a mount."""
+    mount = attempt.mounts.around(path)
+    if not mount or mount.kind != "cache":
+        return False
+    return mount.path == path or attempt.mounts.has_any_below(path)
+
+
+def _require_emptied(attempt: Attempt, folder: str) -> None:
+    """Raises unless all that is left in the folder is other emptied caches."""
+    for name in os.listdir(attempt.context.view.outside(folder)):
+        if not _is_fixed_in_cache(attempt, f"{folder}/{name}"):
+            raise OSError(errno.ENOTEMPTY, "the cache is not empty")
+        _require_emptied(attempt, f"{folder}/{name}")
 
 
 def _create(attempt: Attempt, request: Create, place: Place, judgement: Judgement | None) -> None:
