@@ -80,6 +80,7 @@ class Cgroup:
         for _ in range(100):
             try:
                 self._path.rmdir()
+                return
             except OSError as error:
                 if error.errno != errno.EBUSY:
                     return
