@@ -65,10 +65,8 @@ class MaskedReads:
         if not path or call.name == "close":
             return False
         status, real = ctypes.create_string_buffer(_STAT_BYTES), self._context.view.open(path)
-        try:
+        with kernel.closed_after(real):
             kernel.syscall("fstat", real, ctypes.addressof(status))
-        finally:
-            os.close(real)
         kernel.write_memory(call.pid, call.args[1 if call.name == "fstat" else 2], status.raw)
         self._context.listener.finish(call, 0)
         return True

@@ -5,7 +5,6 @@ rule ever gives way: whatever the profile or a guard says of the deed still stan
 had, the rule holds.
 """
 
-import os
 import posixpath
 import stat
 from collections.abc import Sequence
@@ -117,11 +116,8 @@ class OrdinaryWork:
         """In the run's view a mount may cover a file of the host, so that is read in the warden's own."""
         if self._files.stand_in(path):
             return self._context.view.read(path, dotenv.MAX_BYTES)
-        pinned = kernel.open_real(path)
-        try:
+        with kernel.closed_after(kernel.open_real(path)) as pinned:
             return disk.read(f"/proc/self/fd/{pinned}") or b""
-        finally:
-            os.close(pinned)
 
     def note(self, change: Change) -> None:
         """Hears of each change once it is made."""

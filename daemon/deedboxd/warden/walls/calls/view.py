@@ -40,23 +40,18 @@ class View:
         """The start of a regular file at a resolved path."""
         in_proc = path.startswith("/proc/")
         found = os.open("." + path, os.O_PATH, dir_fd=self.root) if in_proc else self.open(path)
-        try:
+        with kernel.closed_after(found):
             if not stat.S_ISREG(os.fstat(found).st_mode):
                 raise OSError(errno.EINVAL, "not a regular file", path)
             with open(f"/proc/self/fd/{found}", "rb") as file:
                 return file.read(limit)
-        finally:
-            os.close(found)
 
     def open(self, path: str) -> int:
         return kernel.open_real(path, root=self.root)
 
     def remove(self, path: str) -> None:
-        folder = self.open(posixpath.dirname(path))
-        try:
+        with kernel.closed_after(self.open(posixpath.dirname(path))) as folder:
             os.unlink(posixpath.basename(path), dir_fd=folder)
-        finally:
-            os.close(folder)
 
     def outside(self, path: str) -> str:
         """A name for a resolved path that the warden's own calls can use."""

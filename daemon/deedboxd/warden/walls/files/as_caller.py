@@ -99,14 +99,10 @@ def open_fifo(fifo: int, flags: int, call: Call, listener: Listener) -> None:
 
     def work() -> None:
         path, ours = b"/proc/self/fd/%d" % fifo, flags & ~os.O_NOFOLLOW | os.O_CLOEXEC
-        try:
+        with kernel.closed_after(fifo):
             file = unprivileged(lambda: kernel.checked(kernel.libc.open(path, ours), "open"))
-        finally:
-            os.close(fifo)
-        try:
+        with kernel.closed_after(file):
             listener.give_file(call, file, flags)
-        finally:
-            os.close(file)
 
     try:
         blocking.start(listener, call, work)

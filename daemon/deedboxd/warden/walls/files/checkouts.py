@@ -171,11 +171,8 @@ class Checkouts:
         """Git notes the inode and times of what it wrote, and would take a difference for the user's edit."""
         found = status_at(path)
         if call.name.endswith(("fstat", "fstatat")) and found and stat.S_ISREG(found.st_mode):
-            file = kernel.open_real(path, _NO_ACCESS | os.O_NONBLOCK)
-            try:
+            with kernel.closed_after(kernel.open_real(path, _NO_ACCESS | os.O_NONBLOCK)) as file:
                 self._context.listener.give_descriptor(call, file, DRAFT_DESCRIPTOR)
-            finally:
-                os.close(file)
         if call.name.startswith("symlink"):
             self._context.listener.finish(call, 0)
         else:

@@ -55,12 +55,9 @@ class Drafts:
         with open(kernel.memfd_create("draft"), "wb", buffering=0) as memory:
             memory.write(content)
             path = f"/proc/self/fd/{memory.fileno()}"
-            theirs = os.open(path, flags & (os.O_ACCMODE | os.O_APPEND))
-            try:
+            with kernel.closed_after(os.open(path, flags & (os.O_ACCMODE | os.O_APPEND))) as theirs:
                 self._listener.give_file(call, theirs, flags, DRAFT_DESCRIPTOR if git else None)
                 self.open.append(Draft(os.open(path, os.O_RDONLY), deliver, git, ends_at_fstat))
-            finally:
-                os.close(theirs)
 
     def examined(self, call: Call, process: int) -> None:
         """Answers a close or an fstat of DRAFT_DESCRIPTOR, which in any other process is an ordinary one."""
