@@ -1,6 +1,7 @@
 """deedbox learn: turn what was refused into a change to the profile."""
 
 import argparse
+import os
 
 from deedbox.api.v1 import profiles_pb2, profiles_pb2_grpc
 from deedbox.cli.log import add_selectors
@@ -17,6 +18,8 @@ def main(argv: list[str]) -> int:
     add_selectors(parser)
     parser.add_argument("--write", action="store_true", help="make the change")
     arguments = parser.parse_args(argv)
+    if arguments.project:
+        os.chdir(arguments.project)
     request = profiles_pb2.LearnProfileRequest(
         context=caller_context(),
         last=arguments.last,

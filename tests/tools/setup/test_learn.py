@@ -64,3 +64,11 @@ def test_an_empty_session_name_does_not_select_every_run(box):
     box.run("mkdir ~/out")
     assert box.cli("learn", "--write", "--session", "").returncode == 2
     assert not (box.project / ".deedbox.toml").exists()
+
+
+def test_it_learns_for_the_project_that_is_named(box):
+    other = box.write(box.root / "other/file", "").parent
+    box.run("echo x > ~/made", cwd=other)
+    assert box.cli("learn", "--project", str(other), "--write").returncode == 0
+    assert "~/made" in (other / ".deedbox.toml").read_text()
+    assert not (box.project / ".deedbox.toml").exists()
