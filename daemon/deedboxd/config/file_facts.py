@@ -90,6 +90,7 @@ class FileFacts(StatCache):
                 entries.append(entry)
             else:
                 entries += self._follow(entry, writable)
+                entries += self._behind_cache_links(entry, declared, writable)
         git = git_settings(project, context)
         self._git_dirs = git.git_dirs
         entries += (
@@ -125,6 +126,19 @@ class FileFacts(StatCache):
             yield _moved_to(entry, real)
         if entry.level == "hide" and not entry.pattern.glob and entry.rank != GUARD_RANK:
             yield from (_moved_to(entry, target) for target in self._linked_files(real))
+
+    def _behind_cache_links(
+        self, entry: FileEntry, declared: Sequence[FileEntry], writable: Sequence[str]
+    ) -> Iterator[FileEntry]:
+        """A link between a cache and a warm one in it, as at ~/.cache/huggingface, leads to a cold one."""
+        for folder in disk.upwards(os.path.dirname(entry.pattern.base)) if entry.warm else ():
+            parent, name = os.path.split(folder)
+            real = self.links.get(os.path.join(self.real(parent), name))
+            if not real or within(self._context.home, real) or any(within(each, real) for each in writable):
+                continue
+            around = (each for each in declared if each.level == "cache" and each.pattern.covers(parent))
+            if (cache := next(around, None)) and not self._may_be_planted(entry, writable):
+                yield _moved_to(cache, real)
 
     def _may_be_planted(self, grant: FileEntry, writable: Sequence[str]) -> bool:
         """Whether a run, of this project or another, or a clone could have made a link on a grant's path."""
@@ -280,9 +294,12 @@ class FileFacts(StatCache):
         )
 
     def _scaffold_links(self, policy: FilePolicy) -> Iterator[Mount]:
-        """Symlinks in hidden folders that lead to something that is shown."""
+        """Symlinks in hidden folders that lead to something that is shown, and those from cache to cache."""
         for path, target in self.links.items():
-            if policy.hiding(os.path.dirname(path)) and not policy.hiding(target) and self.mode(target):
+            folder = os.path.dirname(path)
+            if policy.stand_in(folder) == policy.stand_in(target) == "cache" and not policy.is_warm(folder):
+                yield Mount("link", path, content=os.fsencode(target))
+            if policy.hiding(folder) and not policy.hiding(target) and self.mode(target):
                 shown = (each.pattern.base for each in policy.entries if each.level == "show" and each.rank)
                 if any(within(base, path) for base in shown):
                     yield Mount("link", path, content=os.fsencode(target))

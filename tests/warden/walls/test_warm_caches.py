@@ -80,3 +80,22 @@ def test_var_tmp_is_not_cleared_under_a_run(box):
     assert box.run("cat /var/tmp/a").stdout == "kept\n"
     box.host("deedbox daemon stop; deedbox cache clear")
     assert box.run("test -e /var/tmp/a || echo gone").stdout == "gone\n"
+
+
+def test_an_emptied_cache_counts_as_removed(box):
+    box.host(f"mkdir -p {CACHE} ~/.cache/huggingface/hub; echo host > {CACHE}/a")
+    assert "not empty" in box.run(f"LC_ALL=C rmdir {CACHE}").stderr
+    assert work(box, f"cd; rm -r {CACHE}; rm -r .cache; find .cache -type f") == ""
+    assert box.host(f"cat {CACHE}/a") == "host\n"
+
+
+def test_a_cache_stays_warm_while_the_host_turns_it_into_a_link_and_back(box):
+    box.host(f"mkdir -p {CACHE} ~/big/hf/hub; cd; echo host | tee {CACHE}/a big/hf/hub/a big/hf/token")
+    work(box, "echo run > b")
+    box.host(f"mv {CACHE} ~/big; ln -s ~/big/uv {CACHE}; ln -s ~/big/hf ~/.cache/huggingface")
+    assert box.run(f"cat {CACHE}/a", "--dry-run").stdout == "host\n"
+    assert work(box, "cat a; echo run > c") == "host\n"
+    assert work(box, "cd ~/.cache/huggingface; mkdir xet; cat hub/a; ls") == "host\nhub\nxet\n"
+    assert box.host("ls ~/big/uv; ls ~/big/hf") == "a\nhub\ntoken\n"
+    box.host("cd ~/.cache; rm uv huggingface; mv ~/big/uv uv; mv ~/big/hf huggingface")
+    assert work(box, "cat a ../huggingface/hub/a") == "host\nhost\n"

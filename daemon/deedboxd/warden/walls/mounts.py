@@ -7,7 +7,9 @@ These go by descriptor, follow no symlink, and create nothing on the host.
 
 import hashlib
 import os
+import stat
 import struct
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import quote
@@ -18,6 +20,7 @@ from deedboxd.host.kernel import MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR
 from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import Mount, enclosing
 from deedboxd.policy.patterns import within
+from deedboxd.warden.layers.renames import make_renamable
 
 _WRITABLE = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV
 _READ_ONLY = _WRITABLE | MOUNT_ATTR_RDONLY
@@ -100,8 +103,7 @@ def _source(mount: Mount, has_children: bool, scratch: str, spare: str, caches: 
         case "private":
             return scratch + (mount.path if os.path.isdir(scratch + mount.path) else "/var/tmp"), _WRITABLE
         case "cache":
-            make_point(None, Mount("cache", folder := f"{caches}/{mount.layer}"))
-            return folder, _WRITABLE
+            return make_layer(caches, mount.layer), _WRITABLE
         case "hide" if has_children:
             os.mkdir(spare)
             return spare, _WRITABLE  # until its mount points are made
@@ -163,13 +165,44 @@ def make_point(root: int | None, mount: Mount) -> None:
     try:
         with suppress(FileExistsError):
             if mount.kind == "link":
-                os.symlink(mount.content, name, dir_fd=parent)
+                _make_link(parent, name, mount.content)
             elif mount.is_dir:
                 os.mkdir(name, 0o755, dir_fd=parent)
             else:
                 os.mknod(name, 0o644, dir_fd=parent)
     finally:
         os.close(parent)
+
+
+def _make_link(parent: int, name: str, target: bytes) -> None:
+    """A cache's layer outlasts the run, and may hold what stood there before the host made this link."""
+    with suppress(FileExistsError):
+        os.symlink(target, name, dir_fd=parent)
+        return
+    with suppress(FileNotFoundError):  # another run may be doing the same
+        if not stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+            make_renamable(parent, "/" + name)  # a dry run has the layer under an overlay
+            os.rename(name, f"{name}.{time.time_ns()}", src_dir_fd=parent, dst_dir_fd=parent)
+        elif os.readlink(os.fsencode(name), dir_fd=parent) != target:
+            os.unlink(name, dir_fd=parent)
+    os.symlink(target, name, dir_fd=parent)
+
+
+def make_layer(caches: str, layer: str) -> str:
+    """The path of a cache's layer, made if need be. A link on the way, below `caches`, is removed."""
+    path = f"{caches}/{layer}"
+    with suppress(OSError):
+        os.close(kernel.open_real(path))
+        return path
+    folder = caches
+    for name in layer.split("/"):
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            stack.callback(os.close, parent := kernel.open_real(folder))
+            if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+                os.unlink(name, dir_fd=parent)
+        folder += "/" + name
+    make_point(None, Mount("cache", path))
+    return path
 
 
 @contextmanager

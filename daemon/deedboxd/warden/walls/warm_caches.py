@@ -16,7 +16,7 @@ from typing import NamedTuple
 from deedboxd.host import kernel
 from deedboxd.policy.mount_plan import Mount, layer_name
 from deedboxd.warden.layers.cache_slots import FOLDER, closing, fold, is_side, open_upper, take_slot
-from deedboxd.warden.walls.mounts import make_point
+from deedboxd.warden.walls.mounts import make_layer
 
 _FLAGS = kernel.MS_NOSUID | kernel.MS_NODEV
 # Without `volatile`, each unmount would wait for the whole disk to be written out.
@@ -87,7 +87,7 @@ class WarmCaches:
         slots = f"{caches}/layers/{layer_name(mount.path)}"
         os.makedirs(point)
         os.makedirs(slots, exist_ok=True)
-        make_point(None, Mount("cache", main_path := f"{caches}/{mount.layer}"))
+        main_path = make_layer(caches, mount.layer)
         with ExitStack() as stack:
             main = closing(stack, kernel.open_real(main_path, FOLDER))
             own, lock = take_slot(point + "-slots" if throwaway else slots, first=int(throwaway))
