@@ -87,6 +87,8 @@ def test_a_token_in_a_channel_or_a_command_goes():
         ("argLine", f"-Xmx2g -Da=b -Dours={S}", "-Xmx2g -Da=b -Dours=masked-by-deedbo"),
         ("org.gradle.jvmargs", f"-Xmx2g -Dhttp.proxyHost=a -Dhttp.proxyPassword={S}", "-Xmx2g"),
         ("org.gradle.jvmargs", '-Da.password="b c" -Xmx2g', "-Da.password=xxx -Xmx2g"),
+        ("org.gradle.jvmargs", '"-Da.password=b c" "-Db=d e"', '-Da.password=xxx "-Db=d e"'),
+        ("org.gradle.jvmargs", "-Da.password=b'c -Xmx2g", "-Da.password=xxx -Xmx2g"),
         ("nexusPassword", "dev", "xxx"),
         ("dbpwd", "dev", "xxx"),
         ("args", "--password dev", "masked-by-deed"),

@@ -31,7 +31,10 @@ _BUILD_PROPERTY = re.compile(r"(org\.gradle|kotlin|android|systemProp|maven|proj
 _MAY_NAME_A_PASSWORD = re.compile(r"(pwd?|pin|key|auth|creds?|phrase|mnemonic)$", re.IGNORECASE)
 _ACCOUNT_NAME = re.compile(r"(user(name)?|login|e?mail)$", re.IGNORECASE)
 _ACCOUNT = re.compile(r"[\w.-]{1,12}|[\w.+-]+@[\w-]+(\.[\w-]+)+")
-_JVM_PROPERTY = re.compile(r"""(?<![^\s"'])-D([\w.-]++)=("[^"]*+"|'[^']*+'|[^\s"']*+)""")
+# Quotes may stand around the whole option, or in its value.
+_JVM_PROPERTY = re.compile(
+    r"""(?<!\S)(["'])?-D([\w.-]++)=((?(1)[^"']*+)(?:"[^"\s][^"]*+"|'[^'\s][^']*+'|\S)*+)"""
+)
 _JVM_OPTION = re.compile(r"(?<!\S)-X\S*+")
 _JVM_PROXY = re.compile(r"proxy(host|port|user|password)", re.IGNORECASE)
 _CONDA_TOKEN = re.compile(r"(?<!/)/t/[\w-]++")
@@ -228,7 +231,7 @@ def _property_value(name: str, value: str) -> str:
 
 
 def _jvm_property(holder: str, option: re.Match[str]) -> str:
-    name, value = option[1], option[2].strip("\"'")
+    name, value = option[2], option[3].strip("\"'")
     if _JVM_PROXY.search(name):
         return ""
     is_plain = not _is_dropped(name, value) and _is_plain_property(holder, value)
