@@ -94,6 +94,10 @@ def test_a_token_in_a_channel_or_a_command_goes():
         ("args", "--password dev", "masked-by-deed"),
         ("storepass", "dev", "xxx"),
         ("nexusUser", S, "masked-by-deedbo"),
+        ("repoPwdProd", "sunshine", "masked-b"),
+        ("appLicense", "AB12-CD34", "masked-by"),
+        ("ossrhLogin", "Xk39Jq2zzA", "masked-by-"),
+        ("k", "-Xk39Jq2zzA", "masked-by-d"),
     ],
 )
 def test_a_plain_property_is_real_and_a_secret_one_is_not(name, value, shown):
@@ -167,3 +171,8 @@ def test_uvs_store_and_poetrys_name_their_registries():
     store = '[[credential]]\nservice = "https://r.test/"\nusername = "a"\npassword = "b"\n'
     poetry = 'repositories.m.url = "https://r.test/"', 'http-basic.m = { username = "a", password = "b" }'
     assert [*logins.uv_store(store)] == [*logins.poetry(*poetry)] == [("https://r.test/", "Basic YTpi")]
+
+
+def test_a_jvm_option_is_judged_also_where_java_has_escaped_it():
+    text = f"org.gradle.jvmargs=-Xmx2g -Dhttp.proxyPassword\\={S}"
+    assert tool_settings.clean_properties(text) == "org.gradle.jvmargs=-Xmx2g\n"

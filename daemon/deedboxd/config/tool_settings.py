@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 
@@ -134,7 +134,9 @@ class ToolSettings:
             ],
             tool_settings.clean_conda: [
                 home + "/.condarc",
-                *(prefix + "/.condarc" for prefix in installations if os.path.isdir(prefix + "/conda-meta")),
+                *_in_installations(
+                    (each for each in installations if os.path.isdir(each + "/conda-meta")), "/.condarc"
+                ),
             ],
             tool_settings.clean_toml: [
                 *("/etc/uv/uv.toml", config + "/uv/uv.toml", env.get("UV_CONFIG_FILE", "")),
@@ -160,9 +162,11 @@ class ToolSettings:
             settings += _NPM_PLACE.findall(os.fsdecode(content)) if place.endswith("npmrc") else ()
         paths = [value + _NPM_GLOBAL[key] for key, value in settings if key in _NPM_GLOBAL]
         # By default the prefix is where Node.js is installed.
-        usual = (each.removesuffix("/bin") + _NPM_GLOBAL["prefix"] for each in sorted(installations))
+        usual = _in_installations(
+            (each.removesuffix("/bin") for each in installations), _NPM_GLOBAL["prefix"]
+        )
         clean = partial(tool_settings.clean_lines, keeps=self._names_a_given_variable)
-        for path in (*paths, *filter(os.path.isfile, usual)):
+        for path in (*paths, *usual):
             yield self._expand(path.replace("${HOME}", "~"), ""), clean
 
     def _add_copy(self, path: str, real: str, clean: str) -> None:
@@ -193,6 +197,12 @@ class ToolSettings:
 
     def _expand(self, value: str, start: str) -> str:
         return self._home + value[1:] if value.startswith("~/") else os.path.join(start, value)
+
+
+def _in_installations(prefixes: Iterable[str], name: str) -> list[str]:
+    """The files of this name. An installation may be another project, whose runs could have left a link."""
+    paths = (prefix + name for prefix in sorted(prefixes))
+    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) == path]
 
 
 def _device(path: str) -> int:

@@ -13,8 +13,7 @@ from functools import lru_cache
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk, kernel, repository
-from deedboxd.host.contents import read_content
-from deedboxd.policy import dotenv, git_index, secret_files
+from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.profile import Profile
@@ -51,11 +50,16 @@ def stored_in_git(folder: str, names: Sequence[str]) -> set[str]:
     return {name for name, kind in zip(names, told.split(b"\n"), strict=False) if kind == b"blob"}
 
 
-def staged_anew(draft: str, index: str) -> list[tuple[str, str]]:
+def staged_anew(top: str, draft: str, index: str) -> list[tuple[str, str]]:
     """The name and blob of each entry that git's new index has, and its present one has not."""
-    contents = (read_content(path) for path in (draft, index))
-    new, old = (git_index.blobs(content.data) if content else set() for content in contents)
-    return sorted((os.fsdecode(name), blob.hex()) for name, blob in new - old)
+    try:
+        listings = [
+            repository.run_git(top, "ls-files", "--stage", "-z", index=each) for each in (draft, index)
+        ]
+    except repository.GitFailed:  # the repository is too new for the host's git, and must work all the same
+        return []
+    new, old = (set(os.fsdecode(listing).split("\0")) for listing in listings)
+    return [(entry.partition("\t")[2], entry.split()[1]) for entry in sorted(new - old)]
 
 
 class MaskedFiles:

@@ -52,10 +52,13 @@ def run_git(
     home: str = _NO_HOME,
     settings: Mapping[str, str] | None = None,
     stdin: bytes = b"",
+    index: str = "",
     seconds: float = 30,
 ) -> bytes:
     """What git prints. Raises Refusal if it is absent, fails or is too slow."""
     argv, env = command(folder, *args, home=home, settings=settings)
+    if index:
+        env["GIT_INDEX_FILE"] = index
     try:
         done = subprocess.run(argv, input=stdin, capture_output=True, env=env, timeout=seconds)
     except subprocess.TimeoutExpired:

@@ -34,13 +34,13 @@ _ASSIGNMENT = re.compile(
     re.MULTILINE | re.ASCII,
 )
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S)
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_JSON_VALUE = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|([^\r\n]*[^\s,{\[])')
 # A shell goes on after a backslash. Other loaders do not, so a line that assigns something stays its own.
 _LINE = re.compile(r"[^\r\n]*+(?:(?<=\\)\r?\n(?!#|[^\r\n=:]*+(?::|=++[^\r\n]))[^\r\n]++)*+")
 # A word that the shell's next command or assignment follows, as in `export A=1 B=2; export C=3`.
 _SHELL_WORD = re.compile(
     r"""(?P<word>"[^"\\\n]*+"|'[^'\n]*+'|[^\s;"'`\\(]++)"""
-    r"(?:(?:[ \t]++|;[ \t]*+(?:export[ \t]++)?)(?P<name>[A-Z_][A-Z0-9_]*+)=|;(?!\S))"
+    r"(?:(?:;[ \t]*+export[ \t]++|;?[ \t]++)(?P<name>[A-Z_][A-Z0-9_]*+)=|;(?!\S))"
 )
 _DEFAULT = re.compile(
     r'^(?:\xef\xbb\xbf)?[ \t]*+:[ \t]++"?\$\{(?P<name>\w++):?=(?P<value>[^}\n]*+)\}', re.MULTILINE
@@ -175,9 +175,9 @@ def _values(text: str) -> Iterator[_Value]:
     for head in _ASSIGNMENT.finditer(text):
         name, start, commented = head["name"], head.end(), bool(head["comment"])
         if head["json"] and start < outer.end:
-            string = _JSON_STRING.match(text, start, outer.end)
-            if string:
-                yield _Value(name, start + 1, string.end() - 1, commented, outer.name)
+            member = _JSON_VALUE.match(text, start, outer.end)
+            if member:
+                yield _Value(name, *member.span(member.lastindex or 0), commented, outer.name)
             continue
         while name and head["shell"] and (word := _SHELL_WORD.match(text, start)):
             quotes = int(word["word"][0] in "\"'")

@@ -54,12 +54,6 @@ def staged_digest(index: bytes) -> bytes:
     return hashlib.sha256(index).digest()
 
 
-def blobs(index: bytes) -> set[tuple[bytes, bytes]]:
-    """Each name, with the id of its blob."""
-    entries = read_index(index) or ()
-    return {(entry.name, index[entry.start + _NUMBERS.size : entry.flags_at]) for entry in entries}
-
-
 def object_id(kind: str, data: bytes, algorithm: str) -> bytes:
     """The name that git gives an object."""
     return hashlib.new(algorithm, b"%b %d\0" % (kind.encode(), len(data)) + data).digest()

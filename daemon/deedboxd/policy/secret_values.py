@@ -16,17 +16,19 @@ TOKEN_SHAPES = (
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"
     r"|AGE-SECRET-KEY-\w+)"
 )
-_KEYWORD = r"(?i:password|passwd|secret|token|(?:api|account|access|private)[_-]?key)"
+_KEYWORD = r"password|passwd|secret|api[_-]?key|accountkey|(?:access|private)[_-]?key(?!.{1,4}[~.]/|=/)"
+_THEN_QUOTED = r"\\?[\"']?\s?[:=]\s?\\?[\"']"
 # Each alternative has one group: the part that is secret.
 _SECRET_VALUE = re.compile(
     TOKEN_SHAPES + r"|(-----BEGIN [A-Z ]{0,30}PRIVATE KEY)"
-    r"|://[^/\s:]*:([^/\s]+)@"
-    # A password in base64 may hold a slash. What starts with a number is a port.
-    r"|(?<!file)://[^/\s:@]*:((?!\d+/)[\w+/=]+)@"
+    r"|://[^/\s:@]*:([^/\s]+)@"
+    # The user may be an email address, or the password base64 with a slash. A number first is a port.
+    r"|(?<!ssh)(?<!file)://(?:[^/\s:]*:([^/\s]+)|[^/\s:@]*:((?!\d+/)[\w+/=]+))@"
     r"|https?://([\w-]{20,})@"
-    rf"|(?:{_KEYWORD}|(?i:;\s?pwd))=([^\s;&\"'$]{{4}}[^\s;&\"']*)"
-    # The same in quotes, as JSON and connection strings have it.
-    rf"|{_KEYWORD}\\?[\"']?\s?[:=]\s?\\?[\"']((?!true\b|false\b)[^\s\"'\\$][^\n\"'\\]{{3,}}+)"
+    rf"|(?i:{_KEYWORD}|token|;\s?pwd(?!=/))=([^\s;&\"'$]{{4}}[^\s;&\"']*)"
+    # The same in quotes, as JSON and connection strings have it. There a short `token` is often a word.
+    rf"|(?i:{_KEYWORD}){_THEN_QUOTED}((?!true\b|false\b)[^\s\"'\\$][^\n\"'\\]{{3,}}+)"
+    rf"|(?i:token){_THEN_QUOTED}([\w.+/=-]{{8,}}+)"
     r"|(?i:[?&](?:sig|[\w-]{0,8}signature)=)([\w%+/=-]{16,})"
     r"|(?i:authorization[:=] ?(?:bearer|basic|token)(?: |%20))([^\s\"'$]+)"
 )

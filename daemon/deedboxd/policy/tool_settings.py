@@ -28,14 +28,16 @@ _URL_LOGIN = re.compile(r"(https?://)[^/\s\"'<>]*@", re.IGNORECASE)
 # What cannot be a secret, under a name that says nothing: a switch, a small number, a version or a place.
 _PLAIN_VALUE = re.compile(r"true|false|[\d.]{0,8}|(https?://|file:|~/|\$\{)\S*|(/[\w. -]+){2,}/?")
 _BUILD_PROPERTY = re.compile(r"(org\.gradle|kotlin|android|systemProp|maven|project)\.")
-_MAY_NAME_A_PASSWORD = re.compile(r"(pwd?|pin|key|auth|creds?|phrase|mnemonic)$", re.IGNORECASE)
+_MAY_NAME_A_PASSWORD = re.compile(
+    r"pw|pass|pin|key|auth|cred|phrase|mnemonic|licen[sc]e|serial", re.IGNORECASE
+)
 _ACCOUNT_NAME = re.compile(r"(user(name)?|login|e?mail)$", re.IGNORECASE)
-_ACCOUNT = re.compile(r"[\w.-]{1,12}|[\w.+-]+@[\w-]+(\.[\w-]+)+")
+_ACCOUNT = re.compile(r"[A-Za-z][a-z._-]{0,20}\d{0,4}|[\w.+-]+@[\w-]+(\.[\w-]+)+")
 # Quotes may stand around the whole option, or in its value.
 _JVM_PROPERTY = re.compile(
     r"""(?<!\S)(["'])?-D([\w.-]++)=((?(1)[^"']*+)(?:"[^"\s][^"]*+"|'[^'\s][^']*+'|\S)*+)"""
 )
-_JVM_OPTION = re.compile(r"(?<!\S)-X\S*+")
+_JVM_OPTION = re.compile(r"(?<!\S)-X(X:\S++|[a-z]{2,12}(\d++[kmgKMG]?)?(?!\S))")
 _JVM_PROXY = re.compile(r"proxy(host|port|user|password)", re.IGNORECASE)
 _CONDA_TOKEN = re.compile(r"(?<!/)/t/[\w-]++")
 _STRING = re.compile(r"""'[^'\n]*+'|"[^"\n]*+["]""")
@@ -131,7 +133,8 @@ def clean_properties(text: str) -> str:
     for line in re.sub(r"\\\r?\n[ \t]*", "", without_url_logins(text)).splitlines():
         setting = re.fullmatch(r"\s*+([^\s=:#!]++)\s*+[=:]?\s*+(.*)", line)
         if setting and not _JVM_PROXY.search(setting[1]):
-            lines.append(f"{setting[1]}={_property_value(setting[1], setting[2].strip())}\n")
+            value = re.sub(r"(?<!\\)\\([=:])", r"\1", setting[2].strip())  # Java escapes these, and need not
+            lines.append(f"{setting[1]}={_property_value(setting[1], without_url_logins(value))}\n")
     return "".join(lines)
 
 

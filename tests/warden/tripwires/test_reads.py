@@ -16,3 +16,11 @@ def test_a_name_that_a_run_can_change_is_judged_at_each_read(box):
         text = f"echo -n 'plain ' > {name}; cat {name} {name}; ln -sf $PWD/deep/a.secret {name}; cat {name}"
         result = box.run(text)
         assert result.stdout == "plain plain " and "denied read" in result.stderr
+
+
+def test_the_folder_of_a_process_that_is_yet_to_start_is_not_remembered(box):
+    box.write("deep/a.secret", "CANARY")
+    box.profile('files.hide = ["*.secret"]')
+    probe = "for n in $(seq $$ $(($$ + 9))); do : </proc/$n/cwd/deep/a.secret; done 2>/dev/null"
+    result = box.run(f"{probe}; sleep 9 & cat /proc/$!/cwd/deep/a.secret; kill $!")
+    assert result.stdout == "" and "Permission denied" in result.stderr

@@ -79,7 +79,8 @@ class Reads:
 
     def _remember(self, path: str) -> None:
         """A path with no symlink, of which no run can change any part, stays as harmless as it is now."""
-        if len(self._harmless) < MAX_HARMLESS and self._files.write_entry(path) is OUTSIDE:
+        is_fixed = not path.startswith(("/proc/", "/dev/")) and self._files.write_entry(path) is OUTSIDE
+        if is_fixed and len(self._harmless) < MAX_HARMLESS:
             self._harmless.add(path)
 
     def finish(self, failed: bool) -> list[str]:

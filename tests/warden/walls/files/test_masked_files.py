@@ -222,6 +222,7 @@ def test_an_agents_rules_do_not_stop_git_from_printing_history(box):
     "stage",
     [
         "git diff main old | git apply --cached",
+        "git diff main old | git -c core.splitIndex=true apply --cached",
         "git diff main old > /tmp/patch; git apply --index /tmp/patch",
         "b=$(git cat-file --textconv old:.env | git hash-object -w --stdin)\n"
         "git update-index --cacheinfo 100644,$b,.env",

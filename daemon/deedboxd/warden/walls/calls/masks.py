@@ -117,7 +117,7 @@ class Masks:
         if not index.endswith("/index") or subcommand_of(git.argv) not in _STAGING_UNREAD:
             return None
         top = os.readlink(f"/proc/{git.pid}/cwd")
-        for name, blob in staged_anew(draft, index):
+        for name, blob in staged_anew(top, draft, index) if self.store.may_cover(top) else ():
             path = f"{top}/{name}"
             content = repository.git_output(top, "cat-file", "blob", blob) if self.covers(path) else None
             if content and dotenv.has_stand_in(content):
