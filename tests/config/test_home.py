@@ -245,11 +245,11 @@ def test_what_a_link_a_search_path_or_a_pattern_misses_is_explained(tmp_path, se
         quietly(box, command)
 
 
-@pytest.mark.parametrize("name", ["etc/npmrc", ".condarc"])
-def test_a_link_in_another_project_on_the_path_is_not_taken_for_a_tools_settings(box, name):
-    notes = box.write(box.home / "notes", "a private line\n")
+@pytest.mark.parametrize(("name", "mark"), [("etc/npmrc", ""), (".condarc", "conda-meta")])
+def test_a_link_in_another_project_on_the_path_is_not_taken_for_a_tools_settings(box, name, mark):
+    notes = box.write(box.home / "notes", "private:line\n")
     other = box.write(box.home / "other/bin/tool", "#!/bin/sh\necho ran\n", 0o755).parents[1]
-    box.host(f"mkdir etc lib conda-meta; ln -s {notes} {name}", cwd=other)
+    box.host(f"git init -q; mkdir etc lib {mark}; ln -s {notes} {name}", cwd=other)
     env = {"PATH": f"{other}/bin:{box.env['PATH']}"}
-    assert box.host(f"tool; cat {other}/{name}", env=env) == "ran\na private line\n"
+    assert box.host(f"tool; cat {other}/{name}", env=env) == "ran\nprivate:line\n"
     assert box.run(f"tool; cat {other}/{name}", env=env).stdout == "ran\n"
