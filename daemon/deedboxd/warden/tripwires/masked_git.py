@@ -8,12 +8,15 @@ import os
 import posixpath
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from deedboxd.host import disk, repository
 from deedboxd.host.masked_files import read_regular
 from deedboxd.host.project_root import checkout_top
 from deedboxd.policy import git_masking
 from deedboxd.policy.arguments import read_arguments
 from deedboxd.policy.deeds import ALLOW, Judgement
+from deedboxd.policy.git_commands import subcommand_of
 from deedboxd.policy.patterns import within
 from deedboxd.warden.record.lineage import Process
 from deedboxd.warden.walls.calls.call_context import CallContext
@@ -75,16 +78,9 @@ class MaskedGit:
         """Worktrees share these files, so each git is told only of the checkout that it stands in."""
         known = self._masks.known.values()
         top = checkout_top(os.readlink(f"/proc/{git.pid}/cwd"), self._files.home) if known else None
-        here = {os.path.relpath(file.path, top): file for file in known if file.checkout == top}
         if name == "exclude":
-            # A repository that this run has made tracks none of the files in it.
-            in_new = (
-                file.path
-                for file in known
-                if top and within(file.path, top) and not within(file.checkout, top)
-            )
-            ignored = [each for each, file in here.items() if file.git == "ignore"]
-            return git_masking.ignore_lines((*ignored, *(os.path.relpath(path, top) for path in in_new)))
+            return self._exclusions(git, top) if top else ""
+        here = {os.path.relpath(file.path, top): file for file in known if file.checkout == top}
         way = git_masking.way_to_mask(git.argv)
         lines = git_masking.attribute_lines(each for each, file in here.items() if file.git == "keep")
         if way == "convert":
@@ -95,6 +91,21 @@ class MaskedGit:
         for file in tracked.values() if searches_history else ():
             self._masks.note_read(file.path, file.names, git)
         return lines + (git_masking.binary_lines(here) if way == "binary" or searches_history else "")
+
+    def _exclusions(self, git: Process, top: str) -> str:
+        """The masked files that the checkout does not track. One that this run has made tracks none."""
+        paths = [
+            file.path
+            for file in self._masks.known.values()
+            if (file.checkout, file.git) == (top, "ignore")
+            or (within(file.path, top) and not within(file.checkout, top))
+        ]
+        named = set(map(posixpath.basename, git.argv)) if subcommand_of(git.argv) == "add" else set()
+        for path in (path for path in paths if posixpath.basename(path) in named):
+            # Git's own message blames a .gitignore. As a probe, this is only told if the command fails.
+            denial = replace(self._masks.denial(path, "so git is told to ignore it"), probe=True)
+            self._context.recorder.record(git, "read", path, denial)
+        return git_masking.ignore_lines(os.path.relpath(path, top) for path in paths)
 
     def version(self, copy: str, converter: Process) -> bytes | Judgement:
         """What the converter gets of git's copy of a version. That has the file's name, in /tmp."""

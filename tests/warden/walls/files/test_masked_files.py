@@ -267,3 +267,12 @@ def test_an_edited_copy_gets_a_short_secret_too(box):
     box.write(".env", "PORT=1\nDB_PASSWORD=root1\n")
     work(box, "cp .env .env.local; sed -i s/PORT=1/PORT=2/ .env.local")
     assert box.host("cat .env.local") == "PORT=2\nDB_PASSWORD=root1\n"
+
+
+def test_git_add_of_an_untracked_masked_file_says_why_it_fails(box):
+    box.write(".env", DOTENV)
+    box.host("git init -q")
+    result = box.run("git add .env")
+    assert result.returncode == 1 and "git is told to ignore it" in result.stderr
+    box.host(result.stderr[result.stderr.index("deedbox allow") :])
+    assert work(box, "git add .env; git show :.env") == DOTENV
