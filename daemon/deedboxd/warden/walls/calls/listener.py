@@ -21,7 +21,7 @@ SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
 SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
 SECCOMP_IOCTL_NOTIF_ADDFD = 0x40182103
 SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x40082104
-SECCOMP_ADDFD_FLAG_SETFD, SECCOMP_ADDFD_FLAG_SEND = 1, 2
+SECCOMP_ADDFD_FLAG_SETFD = 1
 SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP = 1
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 
@@ -80,25 +80,28 @@ class Listener:
 
         The copy gets this number, or else the lowest that is free. Raises OSError if there is none.
         """
-        how = SECCOMP_ADDFD_FLAG_SEND | (0 if number is None else SECCOMP_ADDFD_FLAG_SETFD)
+        how = 0 if number is None else SECCOMP_ADDFD_FLAG_SETFD
         request = struct.pack("Q4I", call.id, how, descriptor, number or 0, flags & os.O_CLOEXEC)
-        self._ask(SECCOMP_IOCTL_NOTIF_ADDFD, request)
+        # SECCOMP_ADDFD_FLAG_SEND would do both at once, but leave the caller on another processor, with cold
+        # caches. Between the two steps only a fatal signal can wake the caller, so the copy is never lost.
+        given = self._ask(SECCOMP_IOCTL_NOTIF_ADDFD, request)
+        if given is not None:
+            self._ask(SECCOMP_IOCTL_NOTIF_SEND, _RESPONSE.pack(call.id, given, 0, 0))
 
     def is_waiting(self, call_id: int) -> bool:
-        return self._ask(SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", call_id))
+        return self._ask(SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", call_id)) is not None
 
-    def _ask(self, request: int, argument: bytes) -> bool:
-        """False if the caller is gone."""
+    def _ask(self, request: int, argument: bytes) -> int | None:
+        """The ioctl's result, or None if the caller is gone."""
         with self._closing:
             while self.descriptor >= 0:
                 try:
-                    fcntl.ioctl(self.descriptor, request, bytearray(argument))
+                    return int(fcntl.ioctl(self.descriptor, request, bytearray(argument)))
                 except FileNotFoundError:
                     break
                 except InterruptedError:
                     continue
-                return True
-        return False
+        return None
 
     def close(self) -> None:
         with self._closing:
