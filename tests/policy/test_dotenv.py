@@ -133,6 +133,10 @@ def test_a_passed_name_is_real_and_a_credential_has_the_gateways_stand_in():
     assert masked.names == ("B_TOKEN",)
 
 
+def test_a_credential_with_no_name_unmasks_nothing():
+    assert mask(f"A_TOKEN={TOKEN}\n".encode(), credentials=[""]).names == ("A_TOKEN",)
+
+
 def test_which_names_are_dotenv_files():
     real = [".env", ".env.local", ".env.production.local", "a/b/prod.env", ".dev.vars", ".env.bak"]
     other = [".env.example", ".env.local.sample", "example.env", ".envrc", ".env.d.ts", "node_modules/a/.env"]

@@ -137,7 +137,7 @@ def mask(
         _mask_parts(result, text, "", start, end)
     for name, start, end, commented, owner in assigned:
         value, variable = text[start:end], owner or name
-        if owner in credentials:
+        if owner and owner in credentials:
             continue
         if name in credentials and not commented:
             result[start:end] = credential_stand_in(name, value)
