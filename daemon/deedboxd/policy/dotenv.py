@@ -33,10 +33,12 @@ _ASSIGNMENT = re.compile(
     r"['\"]?(?P<name>[\w.-]++)(?:(?P<json>\":)|['\"]?[ \t]*+(?:=|:(?=[ \t])))[ \t]*+",
     re.MULTILINE | re.ASCII,
 )
-_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S)
-_JSON_VALUE = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|([^\r\n]*[^\s,{\[])')
+_QUOTED = re.compile(
+    r"""("(?>(?:[^"\\]++|\\.)*)"|'(?>(?:[^'\\]++|\\.)*)'|`[^`]*+`)(?=[ \t]*+([#\r\n]|\Z))""", re.S
+)
+_JSON_VALUE = re.compile(r'"((?>(?:[^"\\\n]++|\\.)*))"|([^\r\n]*[^\s,{\[])')
 # A shell goes on after a backslash. Other loaders do not, so a line that assigns something stays its own.
-_LINE = re.compile(r"[^\r\n]*+(?:(?<=\\)\r?\n(?!#|[^\r\n=:]*+(?::|=++[^\r\n]))[^\r\n]++)*+")
+_LINE = re.compile(r"[^\r\n]*+(?:(?<=\\)\r?\n(?!#|[^\r\n=:]*+(?::|=++[^\r\n]))[^\r\n]++)*")
 # A word that the shell's next command or assignment follows, as in `export A=1 B=2; export C=3`.
 _SHELL_WORD = re.compile(
     r"""(?P<word>"[^"\\\n]*+"|'[^'\n]*+'|[^\s;"'`\\(]++)"""
@@ -46,7 +48,7 @@ _DEFAULT = re.compile(
     r'^(?:\xef\xbb\xbf)?[ \t]*+:[ \t]++"?\$\{(?P<name>\w++):?=(?P<value>[^}\n]*+)\}', re.MULTILINE
 )
 _INLINE_COMMENT = re.compile(r"(^|[ \t])#")
-_REFERENCE = re.compile(r"(Bearer |Basic |[Tt]oken )?((\$\{\w++(:?[-?])?\}[:.]?)++|\$[A-Z_]++)")
+_REFERENCE = re.compile(r"(Bearer |Basic |[Tt]oken )?((?>(\$\{\w++(:?[-?])?\}[:.]?)+)|\$[A-Z_]++)")
 # A shell's way to fetch a secret from elsewhere.
 _COMMAND = re.compile(r"\$\([\w./-]++( .*)?\)|`[\w./-]++ .*`")
 PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(.*?)(?:-----END|\Z)", re.S)

@@ -27,7 +27,7 @@ GLOBS = (
 # In each pattern, the last group that took part is the secret.
 _QUOTED = r""" "([^"\n]*+)" | '([^'\n]*+)' """
 _KEY = r"""(?<![\w-]) (?:_authToken|_auth|_password|npmAuthToken|npmAuthIdent|password|token) ["']?"""
-_UNQUOTED = r"(\S++ (?:[ \t]++[^\s#;]\S*+)*+)"
+_UNQUOTED = r"(\S++ (?>(?:[ \t]++[^\s#;]\S*+)*))"
 _SETTING = re.compile(
     rf"{_KEY} (?: [ \t]*+[=:][ \t]*+ (?:{_QUOTED} | {_UNQUOTED}) | [ \t]++ (?:{_QUOTED}) )", re.VERBOSE
 )

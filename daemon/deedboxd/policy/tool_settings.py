@@ -35,7 +35,7 @@ _ACCOUNT_NAME = re.compile(r"(user(name)?|login|e?mail)$", re.IGNORECASE)
 _ACCOUNT = re.compile(r"[A-Za-z][a-z._-]{0,20}\d{0,4}|[\w.+-]+@[\w-]+(\.[\w-]+)+")
 # Quotes may stand around the whole option, or in its value.
 _JVM_PROPERTY = re.compile(
-    r"""(?<!\S)(["'])?-D([\w.-]++)=((?(1)[^"']*+)(?:"[^"\s][^"]*+"|'[^'\s][^']*+'|\S)*+)"""
+    r"""(?<!\S)(["'])?-D([\w.-]++)=((?(1)[^"']*+)(?:"[^"\s][^"]*+"|'[^'\s][^']*+'|[^\s"']++|\S)*)"""
 )
 _JVM_OPTION = re.compile(r"(?<!\S)-X(X:\S++|[a-z]{2,12}(\d++[kmgKMG]?)?(?!\S))")
 _JVM_PROXY = re.compile(r"proxy(host|port|user|password)", re.IGNORECASE)

@@ -17,7 +17,7 @@ Table = dict[str, Any]
 # An `allow` list has more room: the agent adds to it by itself, and it costs less.
 MAX_RULES = 5000
 MAX_RULE_CHARS = 4096
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'("(?>(?:[^"\\\n]++|\\.)*)"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 def unreadable(file: RuleFile, cause: object) -> Refusal:

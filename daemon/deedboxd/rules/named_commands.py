@@ -12,7 +12,7 @@ from deedboxd.policy.toml import load_toml
 from deedboxd.rules.documents import is_passable, load_json, without_comments
 
 _COMMAND_KEY = re.compile(r"bash|exec|notify|\w*([cC]ommand|[hH]elper|AuthRefresh|CredentialExport)")
-_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
+_STRING = re.compile(r'"((?>(?:[^"\\\n]++|\\.)*))"')
 
 
 def commands_in(text: str, is_toml: bool, project: str) -> Iterator[str]:
