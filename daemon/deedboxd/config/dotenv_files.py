@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from deedboxd.errors import Refusal
 from deedboxd.host import disk, repository, secret_search
-from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, stored_in_git
+from deedboxd.host.masked_files import MaskedFiles, blob_names, may_list, read_regular, stored_in_git
 from deedboxd.host.project_root import checkout_top, git_folders
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy import dotenv, logins
@@ -102,7 +102,15 @@ def _in_git(top: str, group: list[Found]) -> Iterator[Found]:
             stamps[path] = disk.stamp(path)
         return stored_in_git(top, (*tracked, *ids))
 
-    stored = _stored.get((top, *tracked, *ids), ask_git) if commit else set()
+    def ask_without_commit(stamps: Stamps) -> set[str]:
+        """Git also names no commit where it cannot read the repository. That matters for a tracked file."""
+        index, config = f"{checkout.git_dir}/index", f"{checkout.git_common_dir}/config"
+        stamps.update({index: disk.stamp(index), config: disk.stamp(config)})
+        if checkout.git_dir and may_list(top, index, {each.file.path for each in group}.__contains__):
+            repository.require_readable(top)
+        return set()
+
+    stored = _stored.get((top, *tracked, *ids), ask_git if commit else ask_without_commit)
     for each, in_commit, names in zip(group, tracked, blobs, strict=True):
         file = replace(each.file, checkout=top)
         if in_commit not in stored:

@@ -8,7 +8,7 @@ that was given the real values, is remembered too, since runs may remove it agai
 import hashlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from deedboxd.errors import Refusal
@@ -16,8 +16,10 @@ from deedboxd.host import disk, kernel, repository
 from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.files import FilePolicy
+from deedboxd.policy.git_index import read_index
 from deedboxd.policy.profile import Profile
 
+_MAX_INDEX_BYTES = 256 << 20
 _mask = lru_cache(maxsize=2048)(secret_files.mask)
 
 
@@ -52,14 +54,16 @@ def stored_in_git(folder: str, names: Sequence[str]) -> set[str]:
 
 def staged_anew(top: str, draft: str, index: str) -> list[tuple[str, str]]:
     """The name and blob of each entry that git's new index has, and its present one has not."""
-    try:
-        listings = [
-            repository.run_git(top, "ls-files", "--stage", "-z", index=each) for each in (draft, index)
-        ]
-    except repository.GitFailed:  # the repository is too new for the host's git, and must work all the same
-        return []
+    listings = [repository.run_git(top, "ls-files", "--stage", "-z", index=each) for each in (draft, index)]
     new, old = (set(os.fsdecode(listing).split("\0")) for listing in listings)
     return [(entry.partition("\t")[2], entry.split()[1]) for entry in sorted(new - old)]
+
+
+def may_list(top: str, index: str, is_wanted: Callable[[str], bool]) -> bool:
+    """Whether the index may list such a path. This needs no git, for which a repository can be too new."""
+    content = read_regular(index, _MAX_INDEX_BYTES)
+    entries = read_index(content) if content else []
+    return entries is None or any(is_wanted(f"{top}/{os.fsdecode(entry.name)}") for entry in entries)
 
 
 class MaskedFiles:

@@ -1,19 +1,20 @@
 """The one place that starts the host's git, outside the sandbox.
 
-A run can have written the repository. So git comes from the system's folders, gets none of the caller's
-variables, and has hooks, the file-system monitor and every transport switched off. Filters cannot be switched
-off at once: a command that compares files must name each in `settings`.
+A run can have written the repository. So git comes from the system's folders or Deedbox's own, gets none of
+the caller's variables, and has hooks, the file-system monitor and every transport switched off. Filters
+cannot be switched off at once: a command that compares files must name each in `settings`.
 """
 
 import os
-import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from deedbox.api import SYSTEM_PATH
+from deedbox.api.folders import own_path
 from deedboxd.errors import Refusal
 from deedboxd.host import disk
+from deedboxd.host.own_paths import checkout_around, is_program
 from deedboxd.policy.context import Project
 from deedboxd.policy.git import add_settings
 
@@ -34,13 +35,23 @@ class GitFailed(Refusal):
     """Git ran to its end, and gave an error."""
 
 
+def _find_git() -> str | None:
+    """One that was added to the system's comes first, being the newer. A run could rewrite a project's."""
+    for folder in reversed(dict.fromkeys(own_path().split(":"))):
+        if is_program(git := folder + "/git"):
+            real = os.path.realpath(git)
+            if not checkout_around(os.path.dirname(real), os.path.expanduser("~")):
+                return git
+    return None
+
+
 def command(
     folder: str, *args: str, home: str = _NO_HOME, settings: Mapping[str, str] | None = None
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and the whole environment that start git in a folder."""
-    git = shutil.which("git", path=SYSTEM_PATH)
+    git = _find_git()
     if not git:
-        raise Refusal(f"git is needed to guard this project, and is in none of {SYSTEM_PATH}. Install it")
+        raise Refusal(f"git is needed to guard this project, and is in none of {own_path()}. Install it")
     env = {**_ENV, "HOME": home}
     add_settings(env, {**_SETTINGS, **(settings or {})}.items())
     return [git, "-C", folder, *args], env
@@ -69,6 +80,11 @@ def run_git(
         raise Refusal(f"`git {args[0]}` was killed by signal {-done.returncode} in {folder}")
     if done.returncode:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        if "unknown repository extension" in cause:
+            cause = (
+                f"the repository is too new for {argv[0]}, which Deedbox needs to guard it. Link a newer git "
+                f"into /usr/local/bin, or beside Deedbox's Python, in {os.path.dirname(sys.executable)}"
+            )
         raise GitFailed(f"`git {args[0]}` failed in {folder}: {cause}")
     return done.stdout
 
@@ -79,6 +95,11 @@ def git_output(folder: str, *args: str) -> bytes | None:
         return run_git(folder, *args)
     except GitFailed:
         return None
+
+
+def require_readable(folder: str) -> None:
+    """Raises GitFailed if git's errors here are no answers, since it cannot read the repository at all."""
+    run_git(folder, "rev-parse", "--git-dir")
 
 
 def parse_config(content: bytes) -> tuple[tuple[str, str], ...] | None:
@@ -108,7 +129,7 @@ def _split(output: bytes) -> list[str]:
 
 def head_commit(project: Project) -> str:
     """Empty where git knows of no commit. No file then counts as tracked, so more is hidden, never less."""
-    if not project.git_dir or not project.git_common_dir or not shutil.which("git", path=SYSTEM_PATH):
+    if not project.git_dir or not project.git_common_dir or not _find_git():
         return ""
     head = disk.peek(project.git_dir + "/HEAD").strip()
     if head.startswith("ref: "):

@@ -41,6 +41,8 @@ def refusal_to_print(context: CallContext, git: Process, cwd: str) -> Judgement 
             continue
         path = posixpath.normpath(posixpath.join(folder if name.startswith(("./", "../")) else top, name))
         content = repository.git_output(folder, "cat-file", "blob", "--end-of-options", version)
+        if content is None and masks.covers(path):
+            repository.require_readable(folder)
         if content and masks.covers(path) and masks.store.masked(content, path):
             return masks.denial(path, "git would print its secrets. With --textconv it prints stand-ins")
     return None

@@ -239,6 +239,37 @@ def test_a_stand_in_cannot_be_staged_from_a_patch_or_a_blob(box, stage):
     assert box.host("git show :.env") == DOTENV
 
 
+# No git knows this extension. `newer` stands for one that does, by using a copy of the folder without it.
+TOO_NEW = """cp -r .git readable; mv readable .git
+git config core.repositoryFormatVersion 1; git config extensions.future true
+echo 'ref: refs/heads/.invalid' > .git/HEAD"""
+NEWER = 'newer() { GIT_INDEX_FILE=$PWD/.git/index git --git-dir=.git/readable "$@"; }\n'
+
+
+def test_a_tracked_secret_stops_runs_where_the_hosts_git_cannot_read_the_repository(box):
+    box.write(".env", DOTENV)
+    box.host("git init -q; git add -A; git commit -qm one")
+    assert work(box, "cat .env") == MASKED
+    box.host(TOO_NEW)
+    result = box.run("cat .env")
+    assert (result.returncode, result.stdout) == (125, "") and "Link a newer git" in result.stderr
+
+
+def test_such_a_repository_is_refused_only_what_no_guard_can_judge(box):
+    box.write(".env", DOTENV)
+    box.host("git init -q; git add -A; git commit -qm one; git rm -q --cached .env; echo a > a")
+    box.host(TOO_NEW)
+    assert work(box, NEWER + "cat .env; newer update-index --add a") == MASKED
+    stage = (
+        "b=$(cat .env | newer hash-object -w --stdin); newer update-index --add --cacheinfo 100644,$b,.env"
+    )
+    for text in ("newer show HEAD:.env", stage):
+        result = box.run(NEWER + text)
+        assert result.returncode and "Link a newer git" in result.stderr and SECRET not in result.stdout
+    assert box.host(NEWER + "newer ls-files") == "a\n"
+    assert box.host(NEWER + f"newer show HEAD:.env; {stage}; newer ls-files") == DOTENV + ".env\na\n"
+
+
 def test_a_patch_that_holds_no_stand_in_is_staged(box):
     box.write(".env", "PORT=3000\n")
     box.host(EMPTIED)

@@ -13,7 +13,14 @@ from typing import NamedTuple
 
 from deedboxd.errors import Refusal
 from deedboxd.host import kernel, repository
-from deedboxd.host.masked_files import MaskedFiles, blob_names, read_regular, staged_anew, stored_in_git
+from deedboxd.host.masked_files import (
+    MaskedFiles,
+    blob_names,
+    may_list,
+    read_regular,
+    staged_anew,
+    stored_in_git,
+)
 from deedboxd.host.secret_search import is_searched
 from deedboxd.policy import dotenv
 from deedboxd.policy.deeds import Grant, Judgement
@@ -117,7 +124,13 @@ class Masks:
         if not index.endswith("/index") or subcommand_of(git.argv) not in _STAGING_UNREAD:
             return None
         top = os.readlink(f"/proc/{git.pid}/cwd")
-        for name, blob in staged_anew(top, draft, index) if self.store.may_cover(top) else ():
+        try:
+            staged = staged_anew(top, draft, index) if self.store.may_cover(top) else []
+        except repository.GitFailed:
+            if may_list(top, draft, self.covers):
+                raise
+            return None
+        for name, blob in staged:
             path = f"{top}/{name}"
             content = repository.git_output(top, "cat-file", "blob", blob) if self.covers(path) else None
             if content and dotenv.has_stand_in(content):
