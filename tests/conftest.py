@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(config, items):
     """Only a Box starts a daemon. A test has one from the `box` fixture, or its module makes its own."""
     if config.getoption("--quick"):
         slow = {item for item in items if "box" in item.fixturenames or hasattr(item.module, "Box")}
-        slow |= {item for item in items if "real_agent" in item.name}
+        slow |= {item for item in items if "real_agent" in item.name or item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))
         items[:] = [item for item in items if item not in slow]
 

@@ -26,6 +26,8 @@ from deedboxd.runs.undo.diffing import Diff
 from deedboxd.runs.undo.records import LiveRun, Records
 from trees import snapshot
 
+pytestmark = pytest.mark.slow
+
 SEEDS = int(os.environ.get("SEEDS", 30))
 NAMES = ["a", "b", "c", "d e", os.fsdecode(b"\xff\n")]
 RENAME_EXCHANGE = 2
