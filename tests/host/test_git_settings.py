@@ -62,7 +62,7 @@ def test_a_failure_of_git_is_a_refusal_and_is_not_kept(box, monkeypatch):
     box.host("mv .git/away .git/objects")
     assert repository.tracked(str(box.project), commit) == {f"{box.project}/a"}
     with monkeypatch.context() as patch, pytest.raises(Refusal, match="Install it"):
-        patch.setattr(repository, "SYSTEM_PATH", "/nonexistent")
+        patch.setattr(repository, "own_path", lambda: "/nonexistent")
         read(box)
     assert read(box).hook_folders == (f"{box.project}/once",)
     box.write(".git/config", HOOKS + "[broken")
