@@ -16,10 +16,9 @@ from deedboxd.host import disk, kernel, repository
 from deedboxd.policy import dotenv, secret_files
 from deedboxd.policy.dotenv import Masked
 from deedboxd.policy.files import FilePolicy
-from deedboxd.policy.git_index import read_index
+from deedboxd.policy.git_index import MAX_INDEX_BYTES, read_index
 from deedboxd.policy.profile import Profile
 
-_MAX_INDEX_BYTES = 256 << 20
 _mask = lru_cache(maxsize=2048)(secret_files.mask)
 
 
@@ -61,7 +60,7 @@ def staged_anew(top: str, draft: str, index: str) -> list[tuple[str, str]]:
 
 def may_list(top: str, index: str, is_wanted: Callable[[str], bool]) -> bool:
     """Whether the index may list such a path. This needs no git, for which a repository can be too new."""
-    content = read_regular(index, _MAX_INDEX_BYTES)
+    content = read_regular(index, MAX_INDEX_BYTES)
     entries = read_index(content) if content else []
     return entries is None or any(is_wanted(f"{top}/{os.fsdecode(entry.name)}") for entry in entries)
 

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+MAX_INDEX_BYTES = 256 << 20
 _HEADER = struct.Struct(">4sII")
 # The modification time, the mode and the size, among an entry's ten numbers.
 _NUMBERS = struct.Struct(">8xII8xI8xI")

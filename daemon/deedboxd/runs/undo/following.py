@@ -19,14 +19,13 @@ from deedboxd.host.undo import looking, store
 from deedboxd.host.undo.looking import Place
 from deedboxd.host.undo.store import Header, Record, Summary
 from deedboxd.policy.deeds import Deed, Kind
-from deedboxd.policy.git_index import staged_digest
+from deedboxd.policy.git_index import MAX_INDEX_BYTES, staged_digest
 from deedboxd.policy.output_names import is_build_output, is_git_index
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.effects import Effect, counted, effects, listed
 from deedboxd.policy.undo.lines import Actor, Closed, Entry, Seen, State
 from deedboxd.policy.undo.replay import Node, Replay
 
-MAX_INDEX_BYTES = 256 << 20
 MAX_LISTED_PATHS = 200
 # How long a run may have gone on writing after its last sign of life, if its warden was killed.
 _UNSEEN_NANOSECONDS = 2 * 10**9

@@ -18,12 +18,12 @@ from deedboxd.host.disk import checkout_of
 from deedboxd.host.undo import looking
 from deedboxd.host.undo.made import MadeByRuns
 from deedboxd.policy.context import Project
-from deedboxd.policy.git_index import object_id, read_index
+from deedboxd.policy.git_index import MAX_INDEX_BYTES, object_id, read_index
 from deedboxd.policy.output_names import is_build_output, is_in_git, looks_built
 from deedboxd.policy.undo.effects import Effect
 from deedboxd.policy.undo.patch import is_binary
 from deedboxd.policy.undo.replay import File, Node
-from deedboxd.runs.undo.following import MAX_INDEX_BYTES, Follower
+from deedboxd.runs.undo.following import Follower
 
 _MAX_READ_BYTES = 4 << 20
 # Git is asked about this many files at a time. The first that it lacks ends the search.
