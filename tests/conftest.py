@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the tests that use no daemon and no agent")
+    parser.addoption("--quick", action="store_true", help="only fast tests, which use no daemon or agent")
 
 
 def pytest_collection_modifyitems(config, items):
