@@ -69,8 +69,10 @@ def test_a_time_out_ends_every_process_of_the_run_and_no_other(box):
 def test_a_session_shares_tmp_and_processes_with_no_other(box):
     text = "echo a > /tmp/a; (while echo tick; do sleep 0.01; done) & sleep 103 &"
     assert box.run(text, "--session", "one").returncode == 0
+    wait_for(lambda: "103" in sleepers(box))
     assert box.run("cat /tmp/a || pgrep sleep", "--session", "two").returncode == 1
-    assert box.run("cat /tmp/a; pgrep -c -f 'echo tic[k]'", "--session", "one").stdout == "a\n1\n"
+    # Only the oldest match counts: until its exec, each of the loop's children has the loop's arguments.
+    assert box.run("cat /tmp/a; pgrep -c -o -f 'echo tic[k]'", "--session", "one").stdout == "a\n1\n"
     assert "sleep 103" in box.cli("session", "list").stdout
     assert box.run("pkill -f 'sleep 103'", "--session", "one").returncode == 0
     box.run("sleep 104 &", "--session", "one")
@@ -221,7 +223,8 @@ def test_a_program_that_handles_ctrl_c_goes_on_and_one_that_does_not_ends(box):
 
 def test_a_job_started_from_a_terminal_outlives_its_run(box):
     assert Terminal(box, "--session", "s", "-c", "sleep 107 &").process.wait() == 0
-    assert box.run("sleep 0.2; pgrep -c -f '^sleep 107'", "--session", "s").stdout == "1\n"
+    wait_for(lambda: sleepers(box))
+    assert box.run("pgrep -c -f '^sleep 107'", "--session", "s").stdout == "1\n"
 
 
 def test_no_process_in_a_session_is_a_copy_of_the_warden(box):

@@ -154,7 +154,7 @@ def test_a_background_job_is_followed_and_ended_by_its_undo(box):
 
 def test_a_file_that_is_still_being_written_is_copied_and_one_that_timed_out_is_undone(box):
     with open(box.project / "a", "a", buffering=1) as writer:
-        assert box.run("rm a; sleep 60", "--timeout", "1").returncode == 124
+        assert box.run("rm a; sleep 60", "--timeout", "3").returncode == 124
         writer.write("after its removal\n")
     undo(box)
     assert read(box, "a") == "one\n"

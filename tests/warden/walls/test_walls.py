@@ -192,8 +192,9 @@ def test_the_hosts_abstract_sockets_are_out_of_reach(box):
 
 
 def test_a_sessions_own_socket_serves_its_later_runs_and_no_other_session(box):
-    server = "import socket as s; c = s.socket(s.AF_UNIX); c.bind('own'); c.listen()\nwhile 1: c.accept()"
-    box.run(f'python3 -c "{server}" & until [ -S own ]; do sleep 0.1; done; sleep 0.1', "--session", "a")
+    listen = "import socket as s; c = s.socket(s.AF_UNIX); c.bind('own'); c.listen(); open('up', 'w')"
+    server = f"{listen}\nwhile 1: c.accept()"
+    box.run(f'python3 -c "{server}" & until [ -e up ]; do sleep 0.1; done', "--session", "a")
     assert box.run(connect("own"), "--session", "a").returncode == 0
     assert box.run(connect("own"), "--session", "b").returncode == 1
 
