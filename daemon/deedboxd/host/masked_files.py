@@ -61,7 +61,9 @@ def staged_anew(top: str, draft: str, index: str) -> list[tuple[str, str]]:
 def may_list(top: str, index: str, is_wanted: Callable[[str], bool]) -> bool:
     """Whether the index may list such a path. This needs no git, for which a repository can be too new."""
     content = read_regular(index, MAX_INDEX_BYTES)
-    entries = read_index(content) if content else []
+    if not content:
+        return content is None and os.path.lexists(index)
+    entries = read_index(content)
     return entries is None or any(is_wanted(f"{top}/{os.fsdecode(entry.name)}") for entry in entries)
 
 
