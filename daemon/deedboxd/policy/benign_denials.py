@@ -25,7 +25,7 @@ _WRITES = re.compile(
     r"""/__pycache__(/|$)|_history([.-][^/]*)?$|/\.(histfile|lesshs[tQ]|wget-hsts|vimin\w+(\.tmp)?)$
     |/\.local/state(/(lesshs.|nvim|pnpm).*)?$|/\.(package|global)-cache[\w-]*$|/\.config(/go(/telemetry.*)?)?$
     |/\.config/configstore(/|$)|/\.java(/|$)|/fontconfig(/|$)|/\.pyenv/shims/\.|/\.ssh(/known_hosts[^/]*)?$
-    |/\.yarnrc$|/\.config/(chromium|google-chrome)(/Crash\ Reports)?$""",
+    |/\.yarnrc$|/bundler\.lock$|/\.config/(chromium|google-chrome)(/Crash\ Reports)?$""",
     re.VERBOSE,
 )
 _PROJECT_FILES = re.compile(

@@ -167,6 +167,16 @@ def test_a_headless_browser_has_a_place_for_its_profile(box):
     assert not (box.home / ".config/chromium-headless/scoped_dir").exists()
 
 
+def test_bundlers_lock_among_the_installed_gems_is_only_a_probe(box):
+    """Bundler tries to make it before each install, and goes on without."""
+    box.write("../gems/present", "")
+    box.write(
+        "bundle.py", "import sys\ntry: open('../gems/bundler.' + sys.argv[1], 'w')\nexcept OSError: pass"
+    )
+    assert box.run("python3 bundle.py lock").stderr == ""
+    assert "denied write" in box.run("python3 bundle.py rb").stderr
+
+
 @pytest.mark.parametrize("text", ["sed -i s/a/b/ ../other/file", "git push -q ../remote.git main"])
 def test_the_grant_that_is_offered_helps_a_tool_that_writes_under_random_names(box, text):
     box.write("../other/file", "a")
