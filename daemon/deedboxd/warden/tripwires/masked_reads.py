@@ -131,7 +131,7 @@ class MaskedReads:
             return ALLOW
         if not self._masks.is_mount(path) and self._masks.is_committed(path):
             return ALLOW
-        return self._masks.denial(path, "git would record a stand-in, so list the file in .gitignore")
+        return self._masks.denial(path, "git would record a stand-in, so leave the file out")
 
     def _give(self, call: Call, path: str, content: bytes, flags: int, is_compared: bool) -> None:
         """cp skips a file that, by `fstat`, is not the one it examined. So it gets DRAFT_DESCRIPTOR.
