@@ -8,6 +8,7 @@ from fuzz.target import KIB, MIB, halves, os_text, target
 
 KEY = "-----BEGIN PRIVATE KEY-----\nabc=\n-----END PRIVATE KEY-----"
 DOTENV = f"export A=1 # b\n# OLD_TOKEN=abc123xyz\nB_SECRET='x y'\nU=postgres://a:b@c.test/d\nK=\"{KEY}\"\n"
+DOTENV += "R=https://c.test/Zq81hTw0pLm3Vx7cr5Nd?a=7d3e91c4b85fa2069e1c\n"
 LINES = (
     '[a]\nregistry=https://a:b@c.test/\n//c.test/:_authToken=x\nnpmScopes:\n  a:\n    npmAuthIdent: "a:b"\n'
 )

@@ -1,6 +1,9 @@
 """Masking a .env file, as people really write them."""
 
+import base64
 import json
+import random
+import string
 
 import pytest
 from hypothesis import given
@@ -10,6 +13,9 @@ from deedboxd.policy.dotenv import credential_stand_in, is_dotenv, mask, unmaske
 
 SECRET = "Zq81hTw0pLm3Vx7c"
 TOKEN = "ghp_" + "Zz09" * 9
+RANDOM = SECRET + "r5NdYb2KeJ8sWfAu"
+HEX = "7d3e91c4b85fa2069e1cb47d58f3a620"
+UUID = "3f2b8c1d-9a4e-47b6-a5c3-d18e7f0b2c64"
 KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n{SECRET}==\n-----END PRIVATE KEY-----"
 
 
@@ -29,6 +35,18 @@ KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n{SECRET}==\n-----END PRIVATE KEY-
         f"# the old one was {TOKEN}",
         f"A=1 # or {TOKEN}",
         f"PLAIN={TOKEN}",
+        *(f"{name}={SECRET}" for name in ("DBPASS", "DB_PASS_PROD", "PASS_DB", "PRIVKEY", "TOTP_SEED")),
+        f"NONCE_SALT='a <b> {SECRET}|'",
+        f'MNEMONIC="ice oak {SECRET}"',
+        f"DATABASE_URL=me:{SECRET}@tcp(db.test:3306)/app",
+        f"ORACLE=jdbc:oracle:thin:me/{SECRET}@db.test:1521/app",
+        f"VENDOR={RANDOM}",
+        f"# VENDOR_OLD='vk_{RANDOM}'",
+        f"export VENDOR=a+b/{RANDOM}==",
+        f"BOT=1234567890:{RANDOM}",
+        f"HEADERS=x-team={RANDOM},x-set=a",
+        f"RPC_URL=https://node.test/v2/{RANDOM}",
+        f"MAILER=mail://AB.{RANDOM}@default",
         f"URL=postgres://me:{SECRET}@db.test/app",
         f"URL=smtp://me@mail.test:{SECRET}@mail.test:587",
         f"URL=postgres://me:a/{SECRET}+b==@db.test/app",
@@ -74,6 +92,65 @@ def test_a_secret_is_masked_and_the_rest_stays(line, encoding, newline):
 def test_a_url_keeps_all_but_its_password():
     masked = mask(b"URL=postgres://postgres:postgres@db.test/app\n")
     assert masked == (b"URL=postgres://postgres:masked-b@db.test/app\n", ("URL",))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "https://hooks.test/services/T1/B2/{}",
+        "https://maps.test/api?zoom=3&code={}&size=2",
+        "Server=h;Database=app;Password={};Pooling=true",
+        "postgres://me:{0}@db.test/{0}?sslmode=require",
+    ],
+)
+def test_a_value_with_fields_loses_only_the_random_ones(value):
+    masked = mask(f"A={value.format(RANDOM)}".encode())
+    assert masked == (f"A={value.format('masked-by-deedbox-'.ljust(32, 'x'))}".encode(), ("A",))
+    assert mask(f"A={value.format(RANDOM)}".encode(), passed=["A"]).names == ()
+
+
+def test_nearly_every_generated_key_is_masked_under_a_plain_name():
+    chance = random.Random(1)
+    alphabets = (
+        "0123456789abcdef",
+        string.ascii_letters + string.digits,
+        string.ascii_lowercase + string.digits,
+    )
+    keys = [
+        "".join(chance.choices(each, k=size))
+        for each in alphabets
+        for size in (24, 32, 64)
+        for _ in range(100)
+    ]
+    keys += (base64.b64encode(chance.randbytes(32)).decode() for _ in range(100))
+    assert sum(not mask(f"VENDOR={key}".encode()).names for key in keys) <= len(keys) // 100
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            f"{name}={RANDOM}"
+            for name in ("CLIENT_ID", "PRICE_ID_PRO", "NEXT_PUBLIC_MAP", "VITE_MAP", "clientId")
+        ),
+        *(f"{name}={HEX}" for name in ("ACCOUNT_SID", "TOOL_MD5_ARM", "BUCKET", "APP_VERSION", "CACHE_KEY")),
+        *(f"A={value}" for value in (UUID, f"{UUID},{UUID}", HEX + HEX[:8], f"0x{HEX}{HEX[:8]}")),
+        *(f"A={value}" for value in (f"price_{RANDOM}", f"pk_test_{RANDOM}", f"r.test/a@sha256:{HEX}{HEX}")),
+        f"A=https://{HEX}.store.test/files",
+        f"A=/nix/store/{RANDOM.lower()}-tool-1.2/bin",
+        f"A=postgres://me:{RANDOM}@localhost/app",
+        f'A={{"appId":"{HEX}"}}',
+        f'A="-----BEGIN CERTIFICATE-----\n{RANDOM}\n{RANDOM}==\n-----END CERTIFICATE-----"',
+        "A=meta-llama/Llama-3.1-8B-Instruct-q4f16_1",
+        "A=models.StableDiffusionXLImg2ImgPipeline",
+        "A=123456789012345678901234",
+        "A=" + "x" * 32,
+        "A=me:dev@tcp(localhost:3306)/app",
+        *("SALT_ROUNDS=10", "SALT_MASTER=salt.example.org", "BYPASS=all", "FIRST_PASS_MODEL=large-2"),
+    ],
+)
+def test_identifiers_checksums_and_names_are_real(line):
+    assert mask(line.encode()) == (line.encode(), ())
 
 
 def test_plain_values_and_references_are_no_secrets():

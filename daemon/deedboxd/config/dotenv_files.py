@@ -5,7 +5,7 @@ then: a mount, which makes the mask a wall, a way for git to pass over it, and i
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import MaskedFile, Mount, Plan
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Login, Profile
+from deedboxd.policy.random_values import random_parts
 from deedboxd.policy.requests import parse_request_rule
 from deedboxd.policy.secret_files import is_tool_settings, may_hold_secrets
 from deedboxd.policy.terms import Terms
@@ -187,6 +188,15 @@ def is_ignored(path: str) -> bool:
         folder, "ls-files", "--others", "--ignored", "--exclude-standard", "--", name
     )
     return bool(listed)
+
+
+def exported_secrets(env: Mapping[str, str], files: FilePolicy, masks: MaskedFiles) -> set[str]:
+    """The random text in variables that a masked file holds too, as after direnv has loaded it."""
+    parts = {os.fsencode(part) for name, value in env.items() for part in random_parts(name, value)}
+    found = find_masked(files, masks) if parts else []
+    return {
+        os.fsdecode(part) for each in found for part in parts if part in each.real and part not in each.shown
+    }
 
 
 def credentials_in(found: list[Found], profile: Profile) -> dict[str, str]:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from deedbox.api.folders import Folders
+from deedboxd.config.dotenv_files import exported_secrets
 from deedboxd.config.file_facts import FileFacts
 from deedboxd.config.load import load_profile
 from deedboxd.config.read_only_registries import with_read_only_registries
@@ -14,6 +15,7 @@ from deedboxd.host.project_root import project_for
 from deedboxd.host.state_file import name_for
 from deedboxd.policy.ceiling import with_flags
 from deedboxd.policy.context import Context, Project
+from deedboxd.policy.environment import Scrubbed, scrub
 from deedboxd.policy.files import FilePolicy
 from deedboxd.policy.network import NetworkPolicy
 from deedboxd.policy.profile import Mode, Profile
@@ -42,6 +44,11 @@ class Effective(Struct, frozen=True):
     @property
     def network(self) -> NetworkPolicy:
         return self.policy.network
+
+    def variables(self, context: Context) -> Scrubbed:
+        """What a run gets of the caller's environment. In CI no file is masked."""
+        exported = () if context.step else exported_secrets(context.env, self.files, self.masked)
+        return scrub(context.env, self.profile, exported)
 
 
 def load_effective(

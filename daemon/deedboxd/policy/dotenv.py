@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from deedboxd.policy.random_values import random_parts
 from deedboxd.policy.secret_values import is_secret, secret_parts
 
 MAX_BYTES = 1 << 20
@@ -218,9 +219,9 @@ def _stretches_between(text: str, ends: dict[int, int]) -> Iterator[tuple[int, i
 def _mask_parts(result: list[str], text: str, name: str, start: int, end: int) -> None:
     """A URL keeps all but its password, so that programs can still parse it."""
     value = text[start:end]
-    if not is_secret(name, value):
-        return
-    parts = [part for part in secret_parts(name, value) if part in value and not _REFERENCE.fullmatch(part)]
+    found_parts = [*secret_parts(name, value)] if is_secret(name, value) else []
+    found_parts += random_parts(name, value) if name else ()
+    parts = [part for part in found_parts if part in value and not _REFERENCE.fullmatch(part)]
     if value in parts or len(parts) > _MAX_PARTS:
         result[start:end] = stand_in(len(value))
         return

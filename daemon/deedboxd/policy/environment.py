@@ -41,8 +41,11 @@ class Scrubbed(Struct, frozen=True):
     withheld: dict[str, str]
 
 
-def scrub(env: Mapping[str, str], profile: Profile) -> Scrubbed:
-    """The environment without secrets, proxies and pointers to sockets that are out of reach."""
+def scrub(env: Mapping[str, str], profile: Profile, masked: Collection[str] = ()) -> Scrubbed:
+    """The environment without secrets, proxies and pointers to sockets that are out of reach.
+
+    `masked` is text that has a stand-in in the project's files, and is therefore a secret here too.
+    """
     # The gateway adds these to requests, and the run gets a placeholder for each.
     credentials = {credential.env for credential in profile.network.credentials}
     kept: dict[str, str] = {}
@@ -52,8 +55,9 @@ def scrub(env: Mapping[str, str], profile: Profile) -> Scrubbed:
         if name in credentials:
             secrets.add(value)
             continue
-        secrets.update(secret_parts(name, value))
-        reason = SECRET if is_secret(name, value) else _why_unusable(name, env, profile)
+        exported = [text for text in masked if text in value]
+        secrets.update(secret_parts(name, value), exported)
+        reason = SECRET if exported or is_secret(name, value) else _why_unusable(name, env, profile)
         if not reason or any(fnmatchcase(name, entry.value) for entry in profile.env.passed):
             kept[name] = value
             continue

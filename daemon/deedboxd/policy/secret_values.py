@@ -2,7 +2,7 @@
 
 The name and the value are judged together. A value with the shape of a known token is a secret under any
 name. Otherwise, the more plainly the name speaks of a secret, the plainer the value must be to pass. A secret
-with a plain name and no known shape is not recognised.
+with a plain name and no known shape is not recognised here: `random_values.py` finds those in .env files.
 """
 
 import re
@@ -25,6 +25,8 @@ _SECRET_VALUE = re.compile(
     # The user may be an email address, or the password base64 with a slash. A number first is a port.
     r"|(?<!ssh)(?<!file)://(?:[^/\s:]*:([^/\s]+)|[^/\s:@]*:((?!\d+/)[\w+/=]+))@"
     r"|https?://([\w-]{20,})@"
+    # Go's way to name a MySQL server, and Oracle's.
+    r"|\A[\w.-]++:(\S+)@tcp\((?!localhost[:)]|127\.)|\Ajdbc:oracle:\w++:\w++/([^\s@]++)@"
     rf"|(?i:{_KEYWORD}|token|;\s?pwd(?!=/))=([^\s;&\"'$]{{4}}[^\s;&\"']*)"
     # The same in quotes, as JSON and connection strings have it. There a short `token` is often a word.
     rf"|(?i:{_KEYWORD}){_THEN_QUOTED}((?!true\b|false\b)[^\s\"'\\$][^\n\"'\\]{{3,}}+)"
@@ -38,15 +40,20 @@ _LOCAL_DATABASE = re.compile(
     r"(\+\w+)?://([^/\s@?#]*@)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?([/?](?!.*host)[^\s@]*)?"
 )
 
-# Names are matched in capitals, with words parted by underscores.
-_PASSWORD_NAME = re.compile(r"(PASSWORDS?|PASSWD|PASSPHRASE|SSHPASS)\d*(_|$)|_PWD$|(^|_)(PASS|PW)(_?\d+)?$")
+# Names are matched as `spelt_out` gives them.
+_ACCOUNT = r"(DB|DATABASE|SQL|PG|REDIS|MONGO|SMTP|MAIL|FTP|SSH|LDAP|ADMIN|ROOT|USER)"
+_PASSWORD_NAME = re.compile(
+    r"(PASSWORDS?|PASSWD|PASSPHRASE|SEED_?PHRASE)\d*(_|$)|(_PWD|MNEMONIC)$|(^|_)(PASS|PW)(_?\d+)?$"
+    rf"|{_ACCOUNT}_?(PASS|PWD)\d*(_|$)|^(PASS|PWD)_{_ACCOUNT}$"
+)
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRETS?|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE|LICENSE|MASTER)_?KEYS?)\d*(_|$)"
+    r"(TOKEN|SECRETS?|CREDENTIALS?|(API|ACCESS|SECRET|PRIV(ATE)?|LICENSE|MASTER)_?KEYS?)\d*(_|$)"
     r"|(^|_)(SSH|SIGNING|ENCRYPTION|DEPLOY|GPG|APP|AUTH|JWT|HMAC)_KEY(_|$)|^(OP|BW)_SESSION"
 )
 # These words also name ordinary things, as in SORT_KEY=date and AUTH=basic.
 _DOUBTFUL_NAME = re.compile(
     r"(^|_)(KEYS?|PAT|AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|CREDS|DSN|TOKENS|WEBHOOK(_URL)?)(_?\d+)?$"
+    r"|(^|_)(SALT|PEPPER|(T?OTP|2FA|MFA)_SEED|AUTH_USERS)$"
 )
 # A key into data, or a fact about a secret such as its file or its lifetime.
 _DESCRIBING_NAME = re.compile(
@@ -71,7 +78,16 @@ _LONGEST_DOUBTFUL = 12
 
 
 def is_secret(name: str, value: str) -> bool:
-    return bool(secret_parts(name, value)) and not _LOCAL_DATABASE.fullmatch(value)
+    return bool(secret_parts(name, value)) and not is_local_database(value)
+
+
+def is_local_database(value: str) -> bool:
+    return bool(_LOCAL_DATABASE.fullmatch(value))
+
+
+def spelt_out(name: str) -> str:
+    """The name in capitals, with its words parted by underscores."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]", "_", name).upper()
 
 
 @lru_cache(maxsize=1024)
@@ -84,8 +100,8 @@ def secret_parts(name: str, value: str) -> tuple[str, ...]:
 
 
 def _is_secret_by_name(name: str, value: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]", "_", name).upper()
-    if _PLAIN_NAME.fullmatch(name) or _SWITCH.fullmatch(value) or _LOCAL_DATABASE.fullmatch(value):
+    words = spelt_out(name)
+    if _PLAIN_NAME.fullmatch(name) or _SWITCH.fullmatch(value) or is_local_database(value):
         return False
     if _PLACE_NAME.search(words) and value.startswith(("/", "~", ".")):
         return False
@@ -95,7 +111,7 @@ def _is_secret_by_name(name: str, value: str) -> bool:
         return False
     if _PASSWORD_NAME.search(words):
         return True
-    if _SMALL_NUMBER.fullmatch(value) or _is_path(value):
+    if _SMALL_NUMBER.fullmatch(value) or is_path(value):
         return False
     if _SECRET_NAME.search(words):
         return True
@@ -107,7 +123,7 @@ def is_made_of_words(value: str) -> bool:
     return all(_WORD.fullmatch(piece) for piece in re.split(r"[-_./:,=# ]", value))
 
 
-def _is_path(value: str) -> bool:
+def is_path(value: str) -> bool:
     """Base64 can start with a slash too, but has no dot and is not made of words."""
     if not re.fullmatch(r"(~|\.{0,2})/[\w./@ -]*", value):
         return False

@@ -23,7 +23,7 @@ from deedboxd.log.store import masker_for
 from deedboxd.policy.agent_rules import Verdict
 from deedboxd.policy.context import Context, Project
 from deedboxd.policy.deeds import DRY_SESSION, RunRecord
-from deedboxd.policy.environment import Scrubbed, scrub, without_strays
+from deedboxd.policy.environment import Scrubbed, without_strays
 from deedboxd.policy.profile import Mode, Profile
 from deedboxd.protocol import Launch
 from deedboxd.runs import conversations
@@ -127,7 +127,7 @@ def _prepare_in(
     verdict = effective.rulebook.verdict(text, context.cwd)
     record = new_record(session.name, text, context, project, profile.mode, verdict)
     context, no_login = _with_login(with_agents_variables(context, profile), profile)
-    scrubbed = _variables_of(start, context, profile)
+    scrubbed = _variables_of(start, context, effective)
     # A remote run's context is the daemon's own, whose variables the caller never had.
     sent = {os.fsdecode(item.partition(b"=")[0]) for item in _sent_variables(start)}
     withheld = {name: reason for name, reason in scrubbed.withheld.items() if name in sent}
@@ -190,11 +190,12 @@ def _sent_variables(start: runs_pb2.Start) -> list[bytes]:
     return [*start.context.env, *start.context.variables]
 
 
-def _variables_of(start: runs_pb2.Start, context: Context, profile: Profile) -> Scrubbed:
+def _variables_of(start: runs_pb2.Start, context: Context, effective: Effective) -> Scrubbed:
     if not context.clean_env:
-        return scrub(context.env, profile)
+        return effective.variables(context)
     terminal = {"TERM": "xterm-256color"} if start.HasField("terminal") else {}
-    return scrub(terminal | without_strays(context.env, profile, context.named), profile)
+    env = terminal | without_strays(context.env, effective.profile, context.named)
+    return effective.variables(replace(context, env=env))
 
 
 def _text_to_run(start: runs_pb2.Start) -> str:

@@ -25,7 +25,6 @@ from deedboxd.policy.allow_command import allow_command, grant_of
 from deedboxd.policy.commands import Program
 from deedboxd.policy.context import Context
 from deedboxd.policy.deeds import Grant, Judgement
-from deedboxd.policy.environment import scrub
 from deedboxd.rules.variables import expanded
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.wire import grant_text, read_context
@@ -140,7 +139,7 @@ def _host(question: Question) -> Iterator[Finding]:
 
 def _variable(question: Question) -> Iterator[Finding]:
     name = question.subject.removeprefix("$")
-    reason = scrub(question.caller.env, question.effective.profile).withheld.get(name)
+    reason = question.effective.variables(question.caller).withheld.get(name)
     yield _withheld(name, reason) if reason else ("variable", name, Judgement("allow"))
 
 
@@ -150,7 +149,7 @@ def _withheld(name: str, reason: str) -> Finding:
 
 def _command(question: Question) -> Iterator[Finding]:
     subject, caller, effective = question.subject, question.caller, question.effective
-    withheld = scrub(caller.env, effective.profile).withheld
+    withheld = effective.variables(caller).withheld
     yield from (_withheld(name, withheld[name]) for name in sorted(expanded(subject, withheld)))
     verdict = effective.rulebook.verdict(subject, caller.cwd)
     if verdict.verdict in ("deny", "ask"):

@@ -13,7 +13,6 @@ from deedbox.api.v1 import compare_pb2
 from deedboxd.config.effective import load_effective
 from deedboxd.host.repository import head_commit
 from deedboxd.policy.deeds import Deed, RunRecord
-from deedboxd.policy.environment import scrub
 from deedboxd.policy.masking import Masker, secrets_in
 from deedboxd.policy.mount_plan import Mount
 from deedboxd.policy.network import OFFLINE
@@ -45,7 +44,7 @@ def compare(
     )
     context = replace(agent.context, cwd=folder) if usable else agent.context
     effective = load_effective(context, runner.folders, project)
-    scrubbed = scrub(context.env, effective.profile)
+    scrubbed = effective.variables(context)
 
     with Replay(runner, agent, context.cwd) as hooks:
         verdict = hooks.verdict(text, effective.rulebook.verdict(text, context.cwd))

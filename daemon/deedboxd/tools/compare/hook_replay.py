@@ -16,7 +16,6 @@ from deedboxd.host import disk
 from deedboxd.policy.agent_rules import Place, RuleFile, Verdict, strictest
 from deedboxd.policy.commands import expand_home
 from deedboxd.policy.deeds import Deed
-from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Commands
 from deedboxd.policy.terms import Policy
 from deedboxd.policy.text_patterns import searcher
@@ -137,9 +136,7 @@ class Replay(ExitStack):
         terms = effective.policy.terms
         rules = tuple(replace(rule, commands=()) for rule in terms.rules)
         policy = Policy(replace(terms, rules=rules, profile=replace(terms.profile, commands=Commands())))
-        env = scrub(context.env, effective.profile).env | dict.fromkeys(
-            _ROOT_VARIABLES, effective.project.root
-        )
+        env = effective.variables(context).env | dict.fromkeys(_ROOT_VARIABLES, effective.project.root)
         # Agents start hooks where they were started themselves, which is usually the root.
         context = replace(context, cwd=effective.project.root)
         return RunSpec(command="", context=context, effective=replace(effective, policy=policy), env=env)

@@ -30,6 +30,19 @@ def test_programs_load_stand_ins_at_any_depth_and_the_run_says_so_once(box):
     assert work(box, f"cat {' '.join(PLACES)}") == DOTENV * 3
 
 
+def test_random_text_is_masked_under_a_plain_name_also_once_it_is_exported(box):
+    key = SECRET + "r5NdYb2KeJ8sWfAu"
+    env = {"NODE": f"https://node.test/v2/{key}"}
+    assert key in box.run("env", env=env).stdout
+    box.write(".env", f"NODE={env['NODE']}\n")
+    result = box.run("env; cat .env", env=env)
+    assert "NODE=https://node.test/v2/masked-by-deedbox-" in result.stdout and key not in result.stdout
+    assert "deedbox allow NODE" in box.run("echo $NODE", env=env).stderr
+    assert "withheld" in box.cli("why", "$NODE", env=env).stdout
+    box.host("deedbox allow NODE")
+    assert box.run("echo $NODE; cat .env", env=env).stdout.count(key) == 2
+
+
 @pytest.mark.parametrize("path", PLACES, ids=["top", "below", "deep"])
 def test_a_masked_file_cannot_be_lost_or_read_by_another_name(box, path):
     file = box.write(path, DOTENV)
@@ -246,9 +259,12 @@ echo 'ref: refs/heads/.invalid' > .git/HEAD"""
 NEWER = 'newer() { GIT_INDEX_FILE=$PWD/.git/index git --git-dir=.git/readable "$@"; }\n'
 
 
-def test_a_tracked_secret_stops_runs_where_the_hosts_git_cannot_read_the_repository(box):
+@pytest.mark.parametrize(
+    "index", ["", "mv .git/index .git/kept; ln -s kept .git/index"], ids=["file", "link"]
+)
+def test_a_tracked_secret_stops_runs_where_the_hosts_git_cannot_read_the_repository(box, index):
     box.write(".env", DOTENV)
-    box.host("git init -q; git add -A; git commit -qm one")
+    box.host(f"git init -q; git add -A; git commit -qm one; {index}")
     assert work(box, "cat .env") == MASKED
     box.host(TOO_NEW)
     result = box.run("cat .env")
