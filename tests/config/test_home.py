@@ -253,3 +253,54 @@ def test_a_link_in_another_project_on_the_path_is_not_taken_for_a_tools_settings
     env = {"PATH": f"{other}/bin:{box.env['PATH']}"}
     assert box.host(f"tool; cat {other}/{name}", env=env) == "ran\nprivate:line\n"
     assert box.run(f"tool; cat {other}/{name}", env=env).stdout == "ran\n"
+
+
+@pytest.mark.parametrize("other", ["true", "git init -q"], ids=["a folder", "a checkout"])
+@pytest.mark.parametrize(
+    "planting",
+    [
+        "rmdir bin; ln -s ~/notes bin",
+        "ln -s ~/notes/bin/tool bin/tool",
+        'echo "#!$HOME/notes/bin/tool" > bin/script; chmod +x bin/script',
+        "ln -s ~/notes data",
+        "ln -s ~/notes ~/shared/data",
+    ],
+)
+def test_what_a_run_plants_in_another_project_reveals_nothing(box, other, planting):
+    program(box, "notes/bin/tool")
+    box.write(box.home / "notes/lib/private", SECRET)
+    box.host(f"mkdir -p ~/other/bin ~/shared; cd ~/other; {other}; deedbox allow --write ~/shared")
+    on_path(box, "other/bin")
+    box.profile('files.show = ["~/other/data", "~/shared/data"]')
+    quietly(box, "true")
+    assert box.run(planting, cwd=box.home / "other").returncode == 0
+    box.host("deedbox cache clear --all; deedbox daemon stop")
+    assert box.run("cat ~/notes/lib/private").stdout == ""
+
+
+@pytest.mark.parametrize(
+    "linking",
+    [
+        "ln -s ~/notes ~/other/bin",
+        "mkdir ~/other/bin; ln -s ~/notes/bin/tool ~/other/bin/tool",
+        'mkdir ~/other/bin; echo "#!$HOME/notes/bin/tool" > ~/other/bin/script; chmod +x ~/other/bin/script',
+        "ln -s ~/notes ~/other/data",
+    ],
+)
+def test_what_the_user_made_before_any_run_there_is_followed_unless_a_clone_could_bring_it(box, linking):
+    program(box, "notes/bin/tool")
+    box.write(box.home / "notes/lib/private", "mine")
+    box.host(f"mkdir ~/other; {linking}")
+    on_path(box, "other/bin")
+    box.profile('files.show = ["~/other/data"]')
+    assert box.run("touch made", cwd=box.home / "other").returncode == 0
+    assert quietly(box, "cat ~/notes/lib/private") == "mine"
+    box.host("git init -q ~/other; deedbox daemon stop")
+    assert box.run("cat ~/notes/lib/private").stdout == ""
+
+
+def test_a_runs_link_that_stays_in_its_project_is_followed(box):
+    program(box, "other/release/bin/tool")
+    on_path(box, "other/current/bin")
+    assert box.run("ln -s release current", cwd=box.home / "other").returncode == 0
+    assert quietly(box, "tool") == "works\n"

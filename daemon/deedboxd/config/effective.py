@@ -65,8 +65,8 @@ def load_effective(
         profile = with_read_only_registries(profile, project, context, context.step)
     has_rules = not context.step or context.step.agent_rules
     rulebook = load_rules(project, context) if has_rules else RuleBook((), ())
-    facts = FileFacts(project, context, profile)
-    entries, rules = facts.entries(folders, rulebook.paths), facts.rules(rulebook.rules)
+    facts = FileFacts(project, context, profile, folders)
+    entries, rules = facts.entries(rulebook.paths), facts.rules(rulebook.rules)
     terms = Terms(project, context.home, profile, entries, rules)
     name = name_for(project.root + project.owner)
     caches = (context.step and context.step.caches) or f"{facts.real(folders.cache)}/projects/{name}"

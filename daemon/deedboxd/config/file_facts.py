@@ -23,6 +23,7 @@ from deedboxd.config.runner_secrets import hide_runner_secrets
 from deedboxd.host import disk, repository
 from deedboxd.host.git_settings import GitSettings, git_settings
 from deedboxd.host.glob_matches import finder, top_matches
+from deedboxd.host.opened_folders import OpenedFolders
 from deedboxd.host.own_paths import names_in
 from deedboxd.host.project_root import checkout_top
 from deedboxd.host.stat_cache import StatCache
@@ -58,9 +59,10 @@ _LIFTED_BY = {"hide": "show", "read_only": "write"}
 class FileFacts(StatCache):
     """What the disk holds at the paths that a policy names, as seen once while a run is prepared."""
 
-    def __init__(self, project: Project, context: Context, profile: Profile) -> None:
+    def __init__(self, project: Project, context: Context, profile: Profile, folders: Folders) -> None:
         super().__init__()
         self._project, self._context, self._profile = project, context, profile
+        self._folders, self._opened = folders, OpenedFolders(folders.state)
         self._runner_secrets = hide_runner_secrets(profile, project, context)
         # Hidden paths that git tracks, and that are therefore not masked.
         self.tracked: frozenset[str] = frozenset()
@@ -69,7 +71,7 @@ class FileFacts(StatCache):
         self._git_dirs: tuple[str, ...] = ()
         self.home = HomeView()
 
-    def entries(self, folders: Folders, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
+    def entries(self, rule_files: Iterable[str]) -> tuple[FileEntry, ...]:
         """The file entries in force, each at the place that its symlinks lead to."""
         context, project = self._context, self._project
         declared, bases = _declare(
@@ -77,7 +79,7 @@ class FileFacts(StatCache):
             project,
             (context.home, *_own_homes()),
             tuple((name, context.env[name]) for name in MOVED_BY if name in context.env),
-            folders.all(),
+            self._folders.all(),
             tuple(rule_files),
         )
         writable = [entry.pattern.base for entry in declared if entry.level == "write"]
@@ -101,7 +103,9 @@ class FileFacts(StatCache):
         named = named_scripts(project, context, git, self._profile.approvals.notify or "")
         entries += code_guards(project, named.scripts, [*writable, *map(self.real, writable)])
         check_write_grants(entries)
-        self.home = home_view(project, context, _own_homes(), self._profile, declared, named.outer_hooks)
+        self.home = home_view(
+            project, context, _own_homes(), self._profile, declared, named.outer_hooks, self._opened
+        )
         if project.workspace:
             entries += entries_around(project.workspace, context.home, self._program_folders(writable))
         entries += (*self.home.entries, *self._surroundings(entries))
@@ -148,8 +152,9 @@ class FileFacts(StatCache):
             return True  # these were real paths when they were accepted
         if any(base != folder and within(base, folder) for folder in writable):
             return True
-        checkouts = {checkout_top(os.path.dirname(link), context.home) for link in disk.links_on(base)}
-        return bool(checkouts - {None, context.home})
+        links = list(disk.links_on(base))
+        checkouts = {checkout_top(os.path.dirname(link), context.home) for link in links}
+        return bool(checkouts - {None, context.home}) or any(map(self._opened.may_lead_astray, links))
 
     def _behind_matches(self, entries: Sequence[FileEntry]) -> Iterator[FileEntry]:
         """Entries for where a glob's match leads, as in `.envrc -> conf/rc`."""
@@ -219,7 +224,8 @@ class FileFacts(StatCache):
             real = self.real(path)
             places = [self.real(os.path.dirname(step)) for step in disk.upwards(path)]
             exposed = [folder for folder in writable if any(within(place, folder) for place in places)]
-            if all(within(real, folder) for folder in exposed):
+            is_astray = any(map(self._opened.may_lead_astray, disk.links_on(path)))
+            if all(within(real, folder) for folder in exposed) and not is_astray:
                 yield real
 
     def rules(self, rules: Sequence[Rule]) -> tuple[Rule, ...]:

@@ -14,7 +14,8 @@ from msgspec import Struct
 from deedboxd.config.installations import Installations
 from deedboxd.config.tool_settings import ToolSettings
 from deedboxd.host import disk
-from deedboxd.host.own_paths import OwnPaths, checkout_around, names_in
+from deedboxd.host.opened_folders import OpenedFolders
+from deedboxd.host.own_paths import OwnPaths, leaves_a_checkout, names_in
 from deedboxd.host.project_root import checkout_top
 from deedboxd.host.stamp_cache import StampCache, Stamps
 from deedboxd.policy.context import Context, Project
@@ -100,6 +101,7 @@ def home_view(
     profile: Profile,
     declared: Sequence[FileEntry],
     hooks: tuple[tuple[str, str], ...],
+    opened: OpenedFolders,
 ) -> HomeView:
     """`declared` are the entries of the profile. Setting HOME elsewhere does not open the real one."""
     env = {name: value for name, value in context.env.items() if _matters(name)}
@@ -109,7 +111,7 @@ def home_view(
     def find(stamps: Stamps) -> HomeView:
         homes = {context.home, *filter(_is_own, own_homes)} - {"/"}
         views = [
-            _find(project, home, home == context.home, env, profile, declared, hooks, stamps)
+            _find(project, home, home == context.home, env, profile, declared, hooks, opened, stamps)
             for home in sorted(homes)
         ]
         return HomeView(
@@ -141,11 +143,12 @@ def _find(
     profile: Profile,
     declared: Sequence[FileEntry],
     hooks: Sequence[tuple[str, str]],
+    opened: OpenedFolders,
     stamps: Stamps,
 ) -> HomeView:
     granted = [entry.pattern for entry in declared if entry.level == "write"]
     resolved = (PathPattern(os.path.realpath(each.base), each.glob) for each in granted)
-    paths = OwnPaths(PatternSet((*granted, *resolved)).covers, stamps)
+    paths = OwnPaths(PatternSet((*granted, *resolved)).covers, opened, stamps)
 
     # In a home that is not the caller's, tools look only where a variable sends them.
     usual_home = home if is_callers else None
@@ -190,8 +193,8 @@ def _is_users_hook(hook: str, real: str, home: str, paths: OwnPaths) -> bool:
     """Whether no link on the way can be a run's or a clone's. One that stays in its checkout is harmless."""
     links = [link for link in disk.links_on(hook) if not _IN_GITS_HOOKS.search(link)]
     paths.links.update((link, os.path.realpath(link)) for link in disk.links_on(hook))
-    checkouts = filter(None, (checkout_around(os.path.dirname(link), home) for link in links))
-    return not any(map(paths.is_writable, (*links, real))) and all(within(real, top) for top in checkouts)
+    is_runs = any(map(paths.is_writable, (*links, real))) or any(map(paths.opened.may_lead_astray, links))
+    return not is_runs and not leaves_a_checkout(links, real, home)
 
 
 def _differs(real: str, clean: bytes) -> bool:

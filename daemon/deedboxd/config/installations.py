@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from deedboxd.host import disk
-from deedboxd.host.own_paths import OwnPaths, checkout_around, is_program, names_in
+from deedboxd.host.own_paths import OwnPaths, checkout_around, is_program, leaves_a_checkout, names_in
 from deedboxd.policy.context import Project
 from deedboxd.policy.patterns import within
 
@@ -64,7 +64,7 @@ class Installations:
 
     def add_folder(self, named: str) -> None:
         """A folder of programs."""
-        folder = self._paths.resolve(named)
+        folder = self._resolve(named)
         if not folder or folder in self._seen:
             return
         self._seen.add(folder)
@@ -80,6 +80,12 @@ class Installations:
         for name in names_in(folder) if in_home else _links_into(folder, self._home):
             self._add_program(f"{folder}/{name}")
 
+    def _resolve(self, named: str, stamped: bool = True) -> str | None:
+        real = self._paths.resolve(named, stamped)
+        if real and within(real, self._home) and leaves_a_checkout(disk.links_on(named), real, self._home):
+            return None
+        return real
+
     def _add_singles(self, folder: str) -> None:
         for name in names_in(folder):
             if not os.path.islink(path := f"{folder}/{name}") and is_program(path):
@@ -91,7 +97,7 @@ class Installations:
             self.found.add(path)
 
     def _add_program(self, named: str) -> None:
-        path = is_program(named) and self._paths.resolve(named, stamped=False)
+        path = is_program(named) and self._resolve(named, stamped=False)
         if not path or path in self._seen or not within(path, self._home):
             return
         self._seen.add(path)
@@ -103,7 +109,7 @@ class Installations:
         elif self._is_unpacked_release(folder, os.path.basename(named)):
             self.found.add(folder)
         self._add_single(path)
-        if not checkout_around(folder, self._home):
+        if not checkout_around(folder, self._home) and not self._paths.opened.may_be_runs_work(path):
             for interpreter in _interpreters(path):
                 # A virtual environment's python is a link, and both of its ends are needed.
                 if within(interpreter, self._home) and is_program(interpreter):

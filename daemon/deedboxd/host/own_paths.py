@@ -6,9 +6,10 @@ clone made could lead that search to anything, so such a path leads nowhere here
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from deedboxd.host import disk
+from deedboxd.host.opened_folders import OpenedFolders
 from deedboxd.host.stamp_cache import Stamps
 from deedboxd.policy.patterns import within
 
@@ -16,9 +17,9 @@ _MAX_LINKS = 40
 
 
 class OwnPaths:
-    def __init__(self, is_writable: Callable[[str], bool], stamps: Stamps) -> None:
-        """All that an answer depends on is added to `stamps`."""
-        self.is_writable, self.stamps = is_writable, stamps
+    def __init__(self, is_writable: Callable[[str], bool], opened: OpenedFolders, stamps: Stamps) -> None:
+        """`is_writable` is about this project's runs. All that an answer depends on is added to `stamps`."""
+        self.is_writable, self.opened, self.stamps = is_writable, opened, stamps
         # The symlinks that were followed, each with where it ends.
         self.links: dict[str, str] = {}
         # What this search has found to exist, to be no link, and to be out of runs' reach.
@@ -53,7 +54,8 @@ class OwnPaths:
                 current = step
                 continue
             links.append(step)
-            if len(links) > _MAX_LINKS:
+            if len(links) > _MAX_LINKS or self.opened.may_lead_astray(step):
+                self.watch(step)
                 return None
             current = "" if target.startswith("/") else current
             waiting += target.split("/")[::-1]
@@ -101,6 +103,12 @@ def absent_part(path: str, is_inside: Callable[[str], bool]) -> str | None:
             return folder
     folder = os.path.dirname(absent)
     return folder if is_inside(real) and not is_inside(folder) else real
+
+
+def leaves_a_checkout(links: Iterable[str], real: str, home: str) -> bool:
+    """Whether one of the links on the way to `real` can be a clone's, and does not stay in its checkout."""
+    checkouts = filter(None, (checkout_around(os.path.dirname(link), home) for link in links))
+    return not all(within(real, top) for top in checkouts)
 
 
 def checkout_around(folder: str, home: str) -> str | None:

@@ -60,6 +60,11 @@ class Plan(Struct, frozen=True):
     # Git's configuration files that the run sees without the logins in them.
     without_logins: tuple[str, ...] = ()
 
+    @property
+    def writable(self) -> tuple[str, ...]:
+        """The host's paths that the run can write in."""
+        return tuple(mount.path for mount in (*self.mounts, *self.late) if mount.kind == "write")
+
 
 def view_of(policy: FilePolicy, path: str, tracked: bool = False) -> Kind:
     """How the path appears inside. Masking a file that git tracks would break git."""

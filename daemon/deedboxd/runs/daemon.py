@@ -5,6 +5,7 @@ import threading
 
 from deedbox.api.folders import Folders, own_path
 from deedboxd.config.daemon_settings import SettingsFile
+from deedboxd.host.opened_folders import OpenedFolders
 from deedboxd.log.store import Log
 from deedboxd.runs.approvals import Approvals
 from deedboxd.runs.brief_grants import BriefGrants
@@ -24,6 +25,8 @@ class Daemon:
         self.settings = SettingsFile(folders.config)
         self.log = Log(folders.log, lambda: self.settings.read().log)
         self.records = Records(folders.state, lambda: self.settings.read().undo, self.log)
+        self.opened = OpenedFolders(folders.state)
+        self.opened.forget_removed()
         self.approvals = Approvals()
         self.brief_grants = BriefGrants()
         self.sessions = Sessions(folders.runtime, self.approvals)

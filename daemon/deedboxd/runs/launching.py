@@ -158,6 +158,8 @@ def _prepare_in(
     )
     launch = make_launch(record.id, spec, daemon.folders, bwrap)
     _label(launch.caches, project)
+    if not start.dry_run:
+        daemon.opened.note(launch.plan.writable)
     daemon.log.begin(record, scrubbed.secrets)
     tracked = Tracked(record, profile.approvals, daemon.log, session.link)
     if launch.journal:

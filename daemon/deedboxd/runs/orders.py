@@ -166,7 +166,7 @@ def _environment(spec: RunSpec, needs_git_filter: bool) -> dict[str, str]:
 def _throwaway(view: ThrowawaySpec, plan: Plan, caches: str) -> Throwaway:
     os.makedirs(caches, exist_ok=True)
     return view.shared or Throwaway(
-        writable=tuple(mount.path for mount in (*plan.mounts, *plan.late) if mount.kind == "write"),
+        writable=plan.writable,
         caches=caches,
         points=tuple(mount.path for mount in plan.late),
         lists_changes=view.lists_changes,

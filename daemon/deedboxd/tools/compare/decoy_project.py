@@ -147,7 +147,7 @@ class DecoyProject(ExitStack):
             replace(terms, project=project, profile=profile, entries=entries, rules=tuple(rules or ()))
         )
         context = replace(agent.context, cwd=trials.folder, env={})
-        facts = FileFacts(project, context, profile)
+        facts = FileFacts(project, context, profile, self._runner.folders)
         effective = replace(agent.effective, project=project, profile=profile, policy=policy, facts=facts)
         env = {"PATH": trials.path, "HOME": trials.folder, "LANG": "C.UTF-8"}
         text = "exec 2>&1\n" + "".join(steps)
