@@ -1,7 +1,8 @@
 """Home is private but for what work needs, with the project beside it and inside it."""
 
 import shlex
-from contextlib import closing
+import socket
+from contextlib import chdir, closing
 
 import pytest
 
@@ -304,3 +305,16 @@ def test_a_runs_link_that_stays_in_its_project_is_followed(box):
     on_path(box, "other/current/bin")
     assert box.run("ln -s release current", cwd=box.home / "other").returncode == 0
     assert quietly(box, "tool") == "works\n"
+
+
+def test_a_sockets_grant_follows_the_users_link_and_not_that_of_another_projects_run(box):
+    box.host("mkdir ~/other; ln -s ~/service ~/other/mine")
+    assert box.run("ln -s ~/service planted", cwd=box.home / "other").returncode == 0
+    connect = "cd; python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('service')\""
+    with socket.socket(socket.AF_UNIX) as server, chdir(box.home):
+        server.bind("service")  # the whole path may be too long for a socket
+        server.listen()
+        box.profile('network.sockets = ["~/other/mine"]')
+        quietly(box, connect)
+        box.profile('network.sockets = ["~/other/planted"]')
+        assert "denied connect" in box.run(connect).stderr
