@@ -191,7 +191,7 @@ def is_ignored(path: str) -> bool:
 
 
 def exported_secrets(env: Mapping[str, str], files: FilePolicy, masks: MaskedFiles) -> set[str]:
-    """The random text in variables that a masked file holds too, as after direnv has loaded it."""
+    """The random text in variables that a masked file holds too, as after a shell has exported it."""
     parts = {os.fsencode(part) for name, value in env.items() for part in random_parts(name, value)}
     found = find_masked(files, masks) if parts else []
     return {

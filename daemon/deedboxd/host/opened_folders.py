@@ -16,7 +16,7 @@ from deedboxd.host.state_file import name_for
 from deedboxd.policy.patterns import within
 
 _VERSION = 1
-# A folder that is absent may lie on a disk that comes back.
+# The record of an absent folder is kept until it is this old.
 _KEPT_SECONDS = 30 * 86400
 
 

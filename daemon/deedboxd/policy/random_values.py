@@ -33,7 +33,7 @@ _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SHORTEST = 18
 # Digits alone, or a placeholder of x's, have no more kinds of character.
 _FEW_KINDS = 10
-# Random text comes to about 0.17, and names such as QwenForCausalLM to about 0.36.
+# Random text comes to about 0.17, and names such as QwenForCausalLM to about 0.38.
 _MOST_VOWELS = 0.25
 # Mixed letters and digits come to about 2, and such names to 4 and more.
 _LONGEST_MEAN_SYLLABLE = 2.7
