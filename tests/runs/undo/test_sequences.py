@@ -17,6 +17,7 @@ import pytest
 from deedbox.api.folders import Folders
 from deedboxd.config.daemon_settings import UndoSettings
 from deedboxd.host import kernel
+from deedboxd.host.undo.looking import Place
 from deedboxd.host.undo.recording import Recording
 from deedboxd.host.undo.store import Header, Record
 from deedboxd.log.store import Log
@@ -181,6 +182,12 @@ def worlds(tmp_path):
     shutil.rmtree(elsewhere)
 
 
+def last_diff(world):
+    history = world.records.history(undoing.locate(world.records, world.context)[0])
+    files = undoing.policy_of([history.last()], world.context, world.folders)
+    return Diff(history, [history.last()], files, everything=False, with_binary=True)
+
+
 def test_repeated_undos_pass_through_every_earlier_tree(worlds):
     for world in worlds():
         trees = world.work_in_parallel()
@@ -214,6 +221,27 @@ def test_a_forced_undo_keeps_whatever_it_displaces(worlds):
         if snapshot(world.project) != edited:
             world.undo(run=undo.run)
         assert snapshot(world.project) == edited
+
+
+def test_a_write_that_ends_just_as_its_file_is_removed_is_kept(tmp_path, monkeypatch):
+    world = World(tmp_path, tmp_path / "state", 0)
+    path, may_be_written = tmp_path / "project/late", Place.may_be_written
+    writer, run = path.open("w"), world.begin()
+
+    def after_the_writer(place):
+        with writer:
+            writer.write("last words\n")
+        return may_be_written(place)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Place, "may_be_written", after_the_writer)
+        run[1].before(0, "delete", str(path))
+    path.unlink()
+    run[1].made()
+    world.end(run)
+    assert b"-last words\n" in b"".join(last_diff(world).patches())
+    world.undo()
+    assert path.read_text() == "last words\n"
 
 
 def test_an_undo_that_is_killed_at_any_step_is_finished_by_the_next(worlds):
@@ -267,9 +295,7 @@ def test_the_diff_turns_a_copy_of_the_old_tree_into_the_new_one(worlds):
         while not world.has_changes():
             world.run(12)
         after = as_git_sees(world.project)
-        history = world.records.history(undoing.locate(world.records, world.context)[0])
-        files = undoing.policy_of([history.last()], world.context, world.folders)
-        diff = Diff(history, [history.last()], files, everything=False, with_binary=True)
+        diff = last_diff(world)
         patch = b"".join(diff.patches())
         done = subprocess.run(["git", "apply", "--allow-empty"], input=patch, cwd=copy, capture_output=True)
         assert done.returncode == 0, done.stderr

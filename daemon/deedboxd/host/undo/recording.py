@@ -16,6 +16,8 @@ import time
 from contextlib import suppress
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from deedboxd.host.disk import upwards
 from deedboxd.host.kernel import closed_after
 from deedboxd.host.undo import looking, store
@@ -59,7 +61,8 @@ class Recording:
         self._actors = self._files = self._time = self._used = 0
         self._shelves: dict[Shelf, int] = {}
         self._packs: dict[Shelf, tuple[int, int]] = {}
-        self._made: set[Identity] = set()
+        # The run's own files, with the names that it gave them. One that was renamed since is another's.
+        self._made: dict[Identity, set[bytes]] = {}
         self._copied: set[Identity] = set()
         self._linked: set[Identity] = set()
         self._ahead: dict[Stamp, Saved] = {}
@@ -92,7 +95,7 @@ class Recording:
             return False
         with Place(path) as place:
             state = place.look()
-            if not state or not self._would_lose(state, removes):
+            if not state or not self._would_lose(place, state, removes):
                 return False
             if self._is_short_of_room(state.used):
                 return not is_build_output(path, self._header.project)
@@ -102,7 +105,7 @@ class Recording:
         """Makes the large copy that `before` would need, while other changes go on."""
         with Place(path) as place:
             state = place.look()
-            if state and self._would_lose(state, removes):
+            if state and self._would_lose(place, state, removes):
                 self._require_room(path, state)
                 if state.size > PACKED_BYTES and not self._can_link(place, removes):
                     self._ahead[state.stamp] = self._save(place, path, state, may_link=False)
@@ -128,6 +131,7 @@ class Recording:
                 self._note_missing_folders(actor, path)
             if destination:
                 self._look_at_destination(entry, destination)
+            entry.unsaved = bool(entry.victim and entry.victim.identity in self.expendable)
             entry.time, self._entry_at = self._now(), self.length
             self._append(entry)
         except BaseException:
@@ -139,16 +143,18 @@ class Recording:
         entry = self._entry
         assert entry
         try:
-            victim = entry.replaced if entry.kind == "rename" else entry.found
+            victim = entry.victim
             if victim and entry.saved:
                 (self._linked if entry.saved.form == "link" else self._copied).add(victim.identity)
             elif entry.kind == "create":
                 with suppress(OSError):
                     state = self._place.look() if self._place else looking.look(os.fsdecode(entry.path))
                     if state and state.is_file and state.links == 1:
-                        self._made.add(state.identity)
+                        self._made[state.identity] = {os.path.basename(entry.path)}
+            if entry.destination and entry.found and self._is_own(entry.found, os.path.basename(entry.path)):
+                self._made[entry.found.identity].add(os.path.basename(entry.destination))
             if victim and entry.kind in ("delete", "rename") and victim.links == 1:
-                self._made.discard(victim.identity)
+                self._made.pop(victim.identity, None)
                 self._copied.discard(victim.identity)
         finally:
             self._end_turn()
@@ -211,7 +217,7 @@ class Recording:
             return
         if entry.kind in ("write", "delete"):
             found, entry.saved = self._preserve(place, path, found, removes=entry.kind == "delete")
-        elif entry.kind == "alter" and found.identity not in self._made:
+        elif entry.kind == "alter" and not self._is_own(found, place.name):
             found = place.with_xattrs(found)
         entry.found = found
 
@@ -228,19 +234,25 @@ class Recording:
             else:
                 entry.replaced = replaced
 
-    def _would_lose(self, state: State, removes: bool) -> bool:
+    def _is_own(self, state: State, name: bytes) -> bool:
+        return name in self._made.get(state.identity, ())
+
+    def _would_lose(self, place: Place, state: State, removes: bool) -> bool:
         identity = state.identity
-        if not state.is_file or identity in self._made or identity in self.expendable:
+        if not state.is_file or self._is_own(state, place.name) or identity in self.expendable:
             return False
         return identity not in self._copied and not (removes and identity in self._linked)
 
     def _preserve(self, place: Place, path: str, state: State, removes: bool) -> tuple[State, Saved | None]:
         saved = None
-        if self._would_lose(state, removes):
+        if self._would_lose(place, state, removes):
             saved = self._ahead.pop(state.stamp, None) or self._save(place, path, state, may_link=removes)
         elif removes and state.links > 1 and state.identity in self._copied:
             # Its other names must get the old content back too, and this link is the way to them.
             saved = self._link(place, self._shelf_for(path), state)
+        if saved and saved.form == "link" and (now := place.look()) and now.stamp != state.stamp:
+            # Its last writer finished after the first look, and before the check for writers.
+            state, saved = replace(state, size=now.size, modified=now.modified), replace(saved, size=now.size)
         needs_xattrs = saved.form != "link" if saved else stat.S_ISDIR(state.mode)
         return place.with_xattrs(state) if needs_xattrs else state, saved
 

@@ -66,7 +66,7 @@ class JournalOrders(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    # The times of the first change, and of the last look at one, in nanoseconds.
+    # The times of the first change, and of the run's end or the last look at its files, in nanoseconds.
     first: int
     last: int
     # How many paths were added, changed, moved and removed, outside git's folders; and how many in them.

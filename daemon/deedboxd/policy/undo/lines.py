@@ -99,6 +99,13 @@ class Entry(Struct, array_like=True, tag=1, gc=False):
     saved: Saved | None = None
     # The path and the destination for the log, when one of them holds a secret.
     shown: tuple[bytes, bytes] | None = None
+    # True if that content is lost, for want of room.
+    unsaved: bool = False
+
+    @property
+    def victim(self) -> State | None:
+        """What the change would destroy, if it destroys anything."""
+        return self.replaced if self.kind == "rename" else self.found
 
 
 class Seen(Struct, array_like=True, tag=2, gc=False):

@@ -6,7 +6,7 @@ replayed together, in the order of their times.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -98,9 +98,14 @@ class Node(Struct, eq=False):
 
 
 class Replay:
-    def __init__(self, original: Callable[[Stamp], Stamp] = lambda stamp: stamp) -> None:
-        """`original` gives the version that a file stands for, if an undo brought it back."""
-        self.original = original
+    def __init__(
+        self, original: Callable[[Stamp], Stamp] = lambda stamp: stamp, lives: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        """`original` gives the version that a file stands for, if an undo brought it back.
+
+        `lives` has the first and the last moment of each run.
+        """
+        self.original, self._lives = original, lives
         self._root = Node(None, "", None, "", "")
         self._files: dict[Identity, File] = {}
         self._time = self._actor = 0
@@ -180,6 +185,13 @@ class Replay:
                 crossed.append(os.fsdecode(path))
         return crossed
 
+    def is_written_on(self, seen: Seen) -> bool:
+        """Whether another run's look shows that it wrote to a file after the lines had left that open."""
+        node = self.find(seen.path)
+        if not node or not node.end or not node.end.is_open or node.overtaken or not seen.state:
+            return False
+        return not self.is_same(node.end.state, seen.state)
+
     def find(self, path: bytes) -> Node | None:
         node: Node | None = self._root
         for name in os.fsdecode(path).split("/")[1:]:
@@ -194,7 +206,19 @@ class Replay:
         """Whether this is what the lines left at the node's path. Where that is unknown, anything is."""
         if not node.end:
             return True
-        return self.is_same(node.end.state, now) if now else not node.end.state
+        if not now:
+            return not node.end.state
+        return self.is_same(node.end.state, now) or self._was_written_in_time(node, node.end, now)
+
+    def _was_written_in_time(self, node: Node, end: Seen, now: State) -> bool:
+        """A run that has a file open goes on writing to it, unseen, after another run has moved it."""
+        was_opened = node.made or (node.file and node.file.written)
+        if not was_opened or not end.is_open or not end.state or end.state.mode != now.mode:
+            return False
+        inode, born, _, modified = self.original(now.stamp)
+        if (inode, born) != self.original(end.state.stamp)[:2]:
+            return False
+        return any(first <= end.time <= last and modified <= last for first, last in self._lives)
 
     def is_same(self, left: State | None, found: State) -> bool:
         if not left or (left.mode, left.target) != (found.mode, found.target):

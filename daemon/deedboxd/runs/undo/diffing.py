@@ -173,9 +173,8 @@ class Diff:
         began = self._chosen[0].summary.first
         versions: dict[Stamp, list[Kept]] = {}
         for past, entry in self._history.entries(p for p in self._history.all if p.summary.last >= began):
-            victim = entry.replaced if entry.kind == "rename" else entry.found
-            if victim and entry.saved:
-                stamp = self._history.original(victim.stamp)
+            if entry.victim and entry.saved:
+                stamp = self._history.original(entry.victim.stamp)
                 versions.setdefault(stamp, []).append(Kept(past.run, entry.saved))
         return versions
 

@@ -23,7 +23,7 @@ from deedboxd.policy.git_index import MAX_INDEX_BYTES, staged_digest
 from deedboxd.policy.output_names import is_build_output, is_git_index
 from deedboxd.policy.undo import lines
 from deedboxd.policy.undo.effects import Effect, counted, effects, listed
-from deedboxd.policy.undo.lines import Actor, Closed, Entry, Seen, State
+from deedboxd.policy.undo.lines import Actor, Closed, Entry, Identity, Seen, State
 from deedboxd.policy.undo.replay import Node, Replay
 
 MAX_LISTED_PATHS = 200
@@ -40,6 +40,8 @@ class Follower:
     ) -> None:
         self.record, self.header, self._log, self._has_lock = record, header, log, has_lock
         self.replay = Replay()
+        # The files that there was no room for.
+        self.unsaved: set[Identity] = set()
         self.turn = threading.RLock()
         self._offset = self._first = self._last = 0
         self._actors: list[Deed] = []
@@ -79,6 +81,11 @@ class Follower:
                     nodes = [node for node in nodes if not _is_new_output(node, project)]
                 self._look(nodes, may_be_open, None)
             self._log_entries()
+
+    def end(self) -> None:
+        """Until now the run may have written to a file that was moved away while it had it open."""
+        with self.turn:
+            self._last = max(self._last, time.time_ns())
 
     def settle_abandoned(self) -> None:
         """For a record that a killed daemon left. A file that is younger than the record is not the run's."""
@@ -138,6 +145,8 @@ class Follower:
                         self._masked[os.fsdecode(real)] = os.fsdecode(shown)
                 if saves and not failed:
                     self.replay.apply(run, line)
+                    if line.unsaved and line.victim:
+                        self.unsaved.add(line.victim.identity)
             elif isinstance(line, Actor):
                 if line.is_tool:
                     self._tools.add(len(self._actors))

@@ -129,13 +129,15 @@ class History:
     def replay(self, chosen: list[Past]) -> tuple[Replay, set[str]]:
         """The runs' joint effect, and the other runs that changed the same things while these went on."""
         others = [p for p in self.all if p not in chosen and any(p.overlaps(each) for each in chosen)]
-        streams = [_timed(past, name) for past in chosen for name in ("journal", "ends")]
-        streams += (_timed(past, "journal") for past in others)
-        replay, crossing, stages = Replay(self.original), set(), any(p.summary.stages for p in chosen)
-        own = set(chosen)
+        streams = [_timed(past, name) for past in chosen + others for name in ("journal", "ends")]
+        replay = Replay(self.original, [(past.summary.first, past.summary.last) for past in chosen])
+        own, crossing, stages = set(chosen), set(), any(past.summary.stages for past in chosen)
         for line, past in heapq.merge(*streams, key=lambda item: item[0].time):
             if isinstance(line, Seen):
-                replay.see(line)
+                if past in own:
+                    replay.see(line)
+                elif replay.is_written_on(line):
+                    crossing.add(past.run)
             elif past in own:
                 replay.apply(past.run, line)
             elif is_git_index(os.fsdecode(line.destination)) and not (stages and past.summary.stages):

@@ -39,7 +39,7 @@ class LostWork:
 
     def line(self) -> str | None:
         root, parts = self._project.root, []
-        unsaved = [effect.path for effect in self._effects if effect.old and _is_unsaved(effect.old)]
+        unsaved = [effect.path for effect in self._effects if effect.old and self._is_unsaved(effect.old)]
         unsaved = [path.removeprefix(root + "/") for path in unsaved if not is_build_output(path, root)]
         if unsaved:
             files = number_of(len(unsaved), "file")
@@ -52,6 +52,12 @@ class LostWork:
                 f"To restore it, run outside the sandbox: deedbox undo --run {self._record.run}"
             )
         return "; ".join(parts) or None
+
+    def _is_unsaved(self, node: Node) -> bool:
+        file = node.file
+        if not file or file.before.identity not in self._follower.unsaved or not file.before.size:
+            return False
+        return file.written or (node.removed and not file.link)
 
     def _repositories(self) -> Iterator[str]:
         """Those that lost their HEAD, but for a clone that a run had made inside the project."""
@@ -135,10 +141,3 @@ def _file_of(effect: Effect) -> File | None:
     """The file, if it had content, and the record keeps it."""
     file = effect.old and effect.old.file
     return file if file and file.before.size and (file.copy or file.link) else None
-
-
-def _is_unsaved(node: Node) -> bool:
-    file = node.file
-    if not file or not file.before.is_file or not file.before.size or file.copy:
-        return False
-    return file.written or (node.removed and not file.link)

@@ -53,13 +53,13 @@ class LiveRun:
         self.exited = 0.0
         # Set when its last process is gone, and when its record is closed.
         self.emptied, self.released = threading.Event(), threading.Event()
-        # Whether another run of the project was live at the same time.
+        # Whether another run of the project was live at the same time. It may hold this one's files open.
         self.had_company = False
 
     def exit(self, may_have_jobs: bool) -> str | None:
         """Notes what the command left. Returns the line about destroyed work, if there was any."""
         follower = self.follower
-        follower.settle(may_be_open=may_have_jobs, in_haste=True)
+        follower.settle(may_be_open=may_have_jobs or self.had_company, in_haste=True)
         self.exited = time.monotonic()
         with follower.turn:
             if not any(node.file and node.file.before.is_file for node in follower.replay.touched):
@@ -101,7 +101,8 @@ class Records:
         """Closes the record. One whose lines did not all reach the log stays open, to be recovered."""
         run.emptied.set()
         try:
-            run.follower.settle(may_be_open=False)
+            run.follower.settle(may_be_open=run.had_company)
+            run.follower.end()
             if is_logged():
                 self.close(run.follower, keeps_idle=run.had_company)
         finally:
