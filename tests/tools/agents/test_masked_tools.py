@@ -1,6 +1,6 @@
 """An agent's own file tools do not print what a run sees masked."""
 
-from tools.agents.payloads import TOOLS, hook, tool_call
+from tools.agents.payloads import TOOLS, deny_push, hook, tool_call
 
 DOTENV = "PORT=3000\nAPI_TOKEN=Zq81hTw0pLm3Vx7c\n"
 
@@ -24,6 +24,15 @@ def test_a_masked_file_is_neither_read_nor_overwritten(box):
     assert [decision(box, "claude", "read", path) for path in (".npmrc", ".git/config")] == ["deny"] * 2
     box.host("deedbox allow API_TOKEN")
     assert decision(box, "claude", "read", "a/.env") != "deny"
+
+
+def test_an_exported_value_is_masked_in_the_log_of_a_refused_command(box):
+    value = "Zq81hTw0pLm3Vx7cK2dR9sYb"
+    box.write(".env", f"ALERTS={value}\n")
+    deny_push(box, "codex")
+    call = tool_call("codex", box.project, "shell", f"git push origin {value}")
+    assert hook(box, "codex", call, env={"ALERTS": value}).decision == "deny"
+    assert "git push origin" in str(box.log()) and value not in str(box.log())
 
 
 def test_only_a_search_that_could_print_the_file_is_refused(box):
