@@ -318,3 +318,13 @@ def test_a_sockets_grant_follows_the_users_link_and_not_that_of_another_projects
         quietly(box, connect)
         box.profile('network.sockets = ["~/other/planted"]')
         assert "denied connect" in box.run(connect).stderr
+
+
+def test_mise_and_direnv_find_what_you_trusted_and_a_run_adds_nothing_to_it(box):
+    mise, direnv = box.home / ".local/state/mise", box.home / ".local/share/direnv/allow"
+    lists = [box.write(folder / "yours", "trusted\n") for folder in (mise / "trusted-configs", direnv)]
+    box.write(mise / "env-cache/values", SECRET)
+    text = f"cat {lists[0]} {lists[1]}; grep -r {SECRET} {mise}; mkdir {mise}/tracked-configs"
+    assert quietly(box, f"{text}; touch {mise}/trusted-configs/planted") == "trusted\n" * 2
+    assert box.run(f"touch {direnv}/planted").returncode == 1
+    assert [list(path.parent.iterdir()) for path in lists] == [[path] for path in lists]

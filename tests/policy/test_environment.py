@@ -1,7 +1,11 @@
+import base64
+import zlib
+
 import pytest
 
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Profile
+from deedboxd.runs.withheld import failure_line
 from scratch_user import profile_of
 
 TOKEN = "ghp_" + "x1" * 18
@@ -106,6 +110,16 @@ def test_proxies_are_dropped():
         "CARGO_HTTP_PROXY",
     )
     assert scrub(dict.fromkeys(names, "http://proxy.test"), Profile()).env == {}
+
+
+@pytest.mark.parametrize("name", ["DIRENV_DIFF", "__MISE_DIFF", "__MISE_SESSION", "__shadowenv_data"])
+def test_packed_copies_of_other_variables_are_withheld_and_masked(name):
+    packed = base64.urlsafe_b64encode(zlib.compress(b'{"n": {"API_TOKEN": "made-up"}}')).decode()
+    scrubbed = scrub({name: packed, "DIRENV_DIR": "-/work"}, Profile())
+    assert (scrubbed.env, scrubbed.secrets) == ({"DIRENV_DIR": "-/work"}, {packed})
+    # No program fails for want of it.
+    assert name in scrubbed.withheld and not failure_line(scrubbed.withheld)
+    assert scrub({name: packed}, profile_of(f'env.pass = ["{name}"]')).env == {name: packed}
 
 
 def test_a_pointer_to_a_socket_stays_only_if_the_socket_is_granted():

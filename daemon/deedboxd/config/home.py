@@ -36,6 +36,7 @@ _KNOWN_PLACES = (
     *("~/.pyenv", "~/.local/share/uv/python", "~/.nvm", "~/.volta", "~/.local/share/fnm", "~/.asdf"),
     *("~/.local/share/mise", "~/.rustup", "~/.cargo/env", "~/.rbenv", "~/.sdkman/candidates", "~/.jdks"),
     *("~/.linuxbrew", "~/.local/lib", "~/.local/share/fonts", "~/.fonts"),
+    *("~/.local/share/direnv/allow", "~/.local/share/direnv/deny"),
 )
 # Scripts and hooks call these programs by their whole path, whatever the PATH says.
 _KNOWN_PROGRAM_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "~/go/bin")

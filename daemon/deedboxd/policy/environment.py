@@ -26,9 +26,11 @@ _SOCKETS = frozenset(
 )
 # These may name a TCP server, which the network's own rules decide.
 _SOCKET_URLS = frozenset({"DOCKER_HOST", "CONTAINER_HOST", "BUILDKIT_HOST"})
-
+# To unload a folder's variables later, direnv, mise and shadowenv keep them here, mostly compressed.
+_PACKED = frozenset({"DIRENV_DIFF", "DIRENV_BACKUP", "__MISE_DIFF", "__MISE_SESSION", "__shadowenv_data"})
 
 SECRET = "it looks like a secret"
+_PACKED_REASON = "it holds copies of other variables, which may be secrets"
 _PROXY_REASON = "it names a proxy, and the sandbox's network needs none"
 _SOCKET_REASON = "it leads to a socket that the run cannot reach"
 
@@ -57,7 +59,8 @@ def scrub(env: Mapping[str, str], profile: Profile, masked: Collection[str] = ()
             continue
         exported = [text for text in masked if text in value]
         secrets.update(secret_parts(name, value), exported)
-        reason = SECRET if exported or is_secret(name, value) else _why_unusable(name, env, profile)
+        secrets.update([value] if name in _PACKED else ())
+        reason = SECRET if exported or is_secret(name, value) else _other_reason(name, env, profile)
         if not reason or any(fnmatchcase(name, entry.value) for entry in profile.env.passed):
             kept[name] = value
             continue
@@ -89,10 +92,12 @@ def _worth_masking(value: str) -> bool:
     return len(value) >= _SHORTEST_MASKED and value.lower() not in ("true", "false", "none") and not is_path
 
 
-def _why_unusable(name: str, env: Mapping[str, str], profile: Profile) -> str:
-    """Empty if the variable is of use inside."""
+def _other_reason(name: str, env: Mapping[str, str], profile: Profile) -> str:
+    """Why a variable is withheld that is no secret itself. Empty if it is not."""
     if not env[name]:
         return ""
+    if name in _PACKED:
+        return _PACKED_REASON
     if name in _SOCKETS or (name in _SOCKET_URLS and env[name].startswith("unix:")):
         path = _socket_path(name, env)
         granted = any(
