@@ -264,10 +264,23 @@ def test_a_warden_that_fails_says_why(box):
     assert result.returncode == 125 and "has no attribute 'mknod'" in result.stderr
 
 
+def test_a_time_out_during_the_sandboxs_start_is_a_time_out(box):
+    """Its warden is slow at one step of the start, as on a busy machine."""
+    slow = "import os, time\nreal = os.getpriority\nos.getpriority = lambda *a: time.sleep(1) or real(*a)\n"
+    box.write(box.root / "site/sitecustomize.py", slow)
+    with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
+        wait_for((box.root / "deedbox/daemon.sock").exists)
+        result = box.run("sleep 100", "--timeout", "0.6")
+        daemon.terminate()
+    assert result.returncode == 124 and "cannot start" not in result.stderr
+
+
 def test_a_filter_finishes_on_a_terminal_and_ctrl_c_ends_the_wait_for_it(box):
     text = ": > >(while kill -0 $$ 2>&-; do :; done; sleep 0.5; echo alone; while :; do :; done); exit 4"
     terminal = Terminal(box, "-c", text)
     terminal.expect("alone")
+    daemon = daemon_of(box)
+    wait_for(lambda: not any(leader.terminal() for leader in named("deedbox", daemon)))
     terminal.type("\x03")
     terminal.expect("left running")
     assert terminal.process.wait() == 4

@@ -101,8 +101,11 @@ class Supervisor(threading.Thread):
                 number = self._signals.popleft()
             except IndexError:
                 return
-            with suppress(OSError):
+            try:
                 os.killpg(os.getpgid(self._command), number)
+            except OSError:  # it has just ended
+                if number in ENDING_SIGNALS:
+                    self._trailing.hurry()
             if number not in (signal.SIGWINCH, signal.SIGSTOP, signal.SIGCONT):
                 self._recorder.withdraw_questions()
 
@@ -283,7 +286,8 @@ class Supervisor(threading.Thread):
         if launch.alone or limit not in (None, "tmp") or self._keeper.is_due:
             self._keeper.kill()
         if limit == "timeout":
-            status = EXIT_TIMEOUT
+            # A start that the time-out cut short has not failed.
+            status, error = EXIT_TIMEOUT, error if self._dispatcher else ""
         elif limit not in (None, "tmp"):
             status = 128 + signal.SIGKILL
         elif not self._dispatcher:
