@@ -39,6 +39,16 @@ def test_a_server_is_not_waited_for_and_is_named_if_it_is_ended(box, flags):
 
 
 @SESSIONS
+def test_a_slow_filter_that_a_server_feeds_too_delivers_the_last_line(box, flags):
+    box.write(
+        "serve.py", "import socket\ns = socket.create_server(('127.0.0.1', 0))\nopen('up', 'w')\ns.accept()"
+    )
+    slow = "read line; end=$((${EPOCHREALTIME/./} + 500000)); until ((${EPOCHREALTIME/./} > end)); do :; done"
+    server = f"{sys.executable} serve.py & until [ -e up ]; do sleep .1; done"
+    assert box.run(f"exec > >({slow}; echo $line); {server}; echo last", *flags).stdout == "last\n"
+
+
+@SESSIONS
 def test_a_job_that_is_ended_can_remove_its_lock_first(box, flags):
     text = "(trap 'rm lock; exit' TERM; : >lock; sleep 110 & wait) & until [ -e lock ]; do sleep 0.05; done"
     box.run(text, *flags)

@@ -4,7 +4,7 @@ A shell returns before `tee >(xz > f)` has written its file, and git before its 
 tells for sure whether a process will ever end, so each is given a role by how it looks:
 
     server   It listens on a socket, or starts or is fed by one that does. It is not waited for, but
-             for a moment while it is awake and would be killed: it may be on its way out.
+             for a moment while it is awake, if it would be killed or cut off from the run's output.
     filter   It reads a pipe that nobody can write to any more, as a process substitution does at the end.
              It is waited for while it does anything at all.
     job      Any other. It gets a moment if it would be killed or cut off from the run's output. One that
@@ -39,7 +39,7 @@ _MAX_NAMED, _MAX_COMMAND = 10, 80
 class Roles(NamedTuple):
     filters: list[Snapshot]
     jobs: list[Snapshot]
-    has_awake_server: bool = False
+    awake_servers: Sequence[Snapshot] = ()
 
 
 def roles_of(processes: Sequence[Snapshot], listening: Iterable[str], stdin: str) -> Roles:
@@ -59,7 +59,7 @@ def roles_of(processes: Sequence[Snapshot], listening: Iterable[str], stdin: str
     return Roles(
         filters=[process for process in processes if process.pid in filters],
         jobs=[process for process in processes if process.pid not in filters | servers],
-        has_awake_server=any(process.is_awake for process in processes if process.pid in servers),
+        awake_servers=[process for process in processes if process.pid in servers and process.is_awake],
     )
 
 
@@ -110,9 +110,9 @@ class Patience:
         if roles.filters and seconds < min(self._progressed_at + QUIET_FILTER_SECONDS, SLOW_FILTER_SECONDS):
             return True
         if seconds < MOMENT_SECONDS:
-            if self._alone:
-                return bool(roles.jobs) or roles.has_awake_server
-            return any(job.writes & self._outputs for job in roles.jobs)
+            return any(
+                self._alone or each.writes & self._outputs for each in (*roles.jobs, *roles.awake_servers)
+            )
         if all(process.ignores_interrupt for process in working):
             return bool(working) and is_busy and seconds < BACKGROUND_SECONDS
         return is_busy and seconds < LONGEST_SECONDS
