@@ -72,6 +72,9 @@ class Ports:
             self._loop.call_soon_threadsafe(accept_on, self._loop, listener, take)
 
     def close(self, listeners: list[socket.socket]) -> None:
+        """They stop listening at once, though only the loop's thread can close them."""
+        for listener in listeners:
+            listener.shutdown(socket.SHUT_RDWR)
         self._loop.call_soon_threadsafe(self._close, listeners)
 
     def _hold(self, port: int) -> list[socket.socket]:

@@ -109,7 +109,8 @@ class Servers:
             shared = set(sorted(port for port in listening if port >= _FIRST_UNPRIVILEGED)[:MAX_SHARED])
         public = shared | (listening & self._listed)
         for port in self._on_host.keys() - public:
-            self._ports().close(self._on_host.pop(port))
+            self._ports().close(self._on_host[port])
+            del self._on_host[port]  # only now, or `holds` would take the listener for another program's
         for port in self._for_neighbours.keys() - shared:
             with suppress(FileNotFoundError):
                 os.unlink(self._path(port))
