@@ -71,6 +71,7 @@ class Step:
     def __init__(self, daemon: Daemon, jobs: Jobs, start: runs_pb2.Start) -> None:
         self._daemon, self._jobs, self._start = daemon, jobs, start
         self._caller = read_context(start.context)
+        self._ends_job = start.step.end
         # Set when the GitHub Action sent the step.
         self._covered = (
             msgspec.json.decode(start.step.job_step, type=JobStep) if start.step.job_step else None
@@ -220,6 +221,7 @@ class Step:
             for event in events:
                 if event.HasField("ended"):
                     self._conclude(event.ended)
+                    self._forget_ended_job()  # now, since the caller's next step may have the job's name
                     event.ended.notices[:] = list(map(summary.inert, event.ended.notices))
                 elif event.HasField("notice"):
                     event.notice = summary.inert(event.notice)
@@ -273,7 +275,11 @@ class Step:
             self._files.close()
         if self._job and not self._start.session:
             remove_tree(self._job.folder)
-        elif self._start.step.end:
+        self._forget_ended_job()
+
+    def _forget_ended_job(self) -> None:
+        if self._ends_job and self._start.session:
+            self._ends_job = False
             self._jobs.forget(self._start.session)
 
     def _pass_on(self, job: Job, files: FileCommands, begun: BegunStep) -> None:
