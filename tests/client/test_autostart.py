@@ -65,7 +65,7 @@ def test_relative_search_paths_and_a_projects_pythonpath_are_dropped():
 def test_a_stale_socket_is_replaced(box):
     first = start(box)
     first.kill()
-    wait_for(lambda: has_gone(first))
+    wait_for(lambda: not first.is_running())  # a zombie's other threads may still hold the socket
     assert (box.root / "deedbox/daemon.sock").is_socket()
     assert box.cli("daemon", "status").returncode == 3
     assert start(box).pid != first.pid

@@ -35,6 +35,7 @@ def begin(box, text, **options):
 
 
 def sleeper(duration):
+    """It sees the processes of tests that run beside this one, so each duration is used once."""
     found = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", duration]]
     return found[0] if found else None
 
@@ -184,8 +185,8 @@ def test_a_signal_ends_a_run_whose_reader_is_stuck(box):
 
 
 def test_ctrl_z_stops_the_command_too(box):
-    with begin(box, "echo ready; sleep 101", process_group=0) as client:
-        processes = [wait_for(lambda: sleeper("101")), psutil.Process(client.pid)]
+    with begin(box, "echo ready; sleep 731", process_group=0) as client:
+        processes = [wait_for(lambda: sleeper("731")), psutil.Process(client.pid)]
         client.send_signal(signal.SIGTSTP)
         wait_for(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
         client.send_signal(signal.SIGCONT)
@@ -210,10 +211,10 @@ def test_output_that_cannot_be_stored_is_an_error(box):
 
 
 def test_a_killed_client_takes_its_run_along(box):
-    with begin(box, "echo ready; sleep 102") as client:
-        wait_for(lambda: sleeper("102"))
+    with begin(box, "echo ready; sleep 732") as client:
+        wait_for(lambda: sleeper("732"))
         client.kill()
-    wait_for(lambda: not sleeper("102"))
+    wait_for(lambda: not sleeper("732"))
 
 
 def test_a_killed_daemon_gives_125_and_the_next_command_works(box):
@@ -231,11 +232,11 @@ def test_a_removed_current_folder_is_named(box):
 
 
 def test_sessions_are_listed_with_their_processes_and_ended(box):
-    assert box.run("sleep 103 &", "--session", "work").returncode == 0
-    listing = wait_for(lambda: "  sleep 103" in (text := box.cli("session", "list").stdout) and text)
+    assert box.run("sleep 733 &", "--session", "work").returncode == 0
+    listing = wait_for(lambda: "  sleep 733" in (text := box.cli("session", "list").stdout) and text)
     assert f"work  {box.project}" in listing
     assert box.cli("session", "end", "work").returncode == 0
-    wait_for(lambda: not sleeper("103"))
+    wait_for(lambda: not sleeper("733"))
     again = box.cli("session", "end", "work")
     assert again.returncode == 125
     assert "work" in again.stderr

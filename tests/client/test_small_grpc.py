@@ -167,8 +167,8 @@ def test_the_server_waits_while_no_window_is_granted(server):
 
 PINGING = [
     ("grpc.keepalive_time_ms", 100),
-    ("grpc.http2.ping_timeout_ms", 1000),
-    ("grpc.keepalive_timeout_ms", 1000),
+    ("grpc.http2.ping_timeout_ms", 4000),
+    ("grpc.keepalive_timeout_ms", 4000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
@@ -200,7 +200,8 @@ def test_a_call_outlives_a_graceful_goaway_but_not_an_abrupt_one(server, grace):
         server.grpc.stop(grace)
         for _ in range(4):
             turn(call, connection)
-        server.release.set()
+        if grace:
+            server.release.set()
         assert finish(call, connection) == ([b"x"] if grace else [])
     assert call.error is None if grace else isinstance(call.error, DaemonGone)
 

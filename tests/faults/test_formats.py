@@ -28,7 +28,7 @@ def state(box):
 
 def test_a_stored_log_reads_back_and_takes_new_runs_under_stored_trust(box, state):
     assert box.run("echo $SHOP").stdout == "open\n"
-    write, push = box.log("--run", "5f1c")
+    write, push = box.log("--run", "5f1c09ab")
     assert (write["target"], write["count"], write["decision"]) == ("/srv/shop/caf\udce9", 2, "allowed")
     assert (push["argv"], push["chain"]) == (["git", "push"], ["bash", "make", "git"])
     assert (push["miss"], push["command"], push["status"]) == ("evaded", "make release", 2)

@@ -127,6 +127,7 @@ def test_a_log_that_is_overwritten_under_the_daemon_stops_runs(box):
 
 @pytest.mark.parametrize("names", ["log.sqlite*", "log.sqlite", "log.sqlite-*"])
 def test_a_run_whose_log_is_deleted_under_it_is_logged_from_then_on(box, names):
+    box.run("sleep 1")  # a daemon tidies its log at the first run, and a deletion during that ends the run
     with in_flight(box, "one") as run:
         box.host(f"rm $DEEDBOX_HOME/{names}")
         assert ending(run, "\n")[0] == 0

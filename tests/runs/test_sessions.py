@@ -74,6 +74,7 @@ def test_a_session_ends_with_its_conversation_once_nothing_runs_in_it(box):
         box.run(text, "--agent", "claude", "--session", "claude-" + name)
         event = {"hook_event_name": "SessionEnd", "session_id": name, "cwd": str(box.project)}
         assert box.cli("hook", "claude", input=json.dumps(event)).stdout == "{}\n"
-    assert "claude-busy" in names() and "claude-idle" not in names()
+    wait_for(lambda: "claude-idle" not in names())
+    assert "claude-busy" in names()
     box.write("stop", "")
     wait_for(lambda: "claude-busy" not in names())

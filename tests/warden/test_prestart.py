@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -15,7 +16,6 @@ def run(box, text, **options):
 
 def prestarted(box, **options):
     """Runs a command, and returns the number inside the session of the process that waits for the next."""
-    assert run(box, "true", **options).returncode == 0
 
     def waiting():
         for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -28,7 +28,13 @@ def prestarted(box, **options):
                 return status.partition("NSpid:")[2].partition("\n")[0].split()[-1]
         return None
 
-    return wait_for(waiting)
+    def after_a_run():
+        """A sandbox that is slow to start is given up, and the next run starts another."""
+        assert run(box, "true", **options).returncode == 0
+        with suppress(AssertionError):
+            return wait_for(waiting, 5)
+
+    return wait_for(after_a_run)
 
 
 def test_the_next_run_is_the_waiting_process_with_its_own_text_id_and_streams(box):
@@ -38,6 +44,7 @@ def test_the_next_run_is_the_waiting_process_with_its_own_text_id_and_streams(bo
     assert (result.returncode, result.stderr) == (3, "e\n")
     assert result.stdout.split() == [pid, deed["run"], "é", "in", "0", "1", "2"]
     assert deed["argv"][1:] == ["-c", deed["command"]]
+    prestarted(box)
     assert "bwrap" not in box.cli("session", "list").stdout
 
 

@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from contextlib import nullcontext
 
+import psutil
 import pytest
 
 from box import BIN, paths_under, wait_for
@@ -36,7 +37,7 @@ def test_every_change_is_logged_once_with_its_process(box, command, victims):
         (records,) = (box.root / "deedbox/undo/1").iterdir()
         with store.locked(str(records)) if command == "run" else nullcontext():
             daemon.suspend()
-            wait_for(lambda: daemon.status() == "stopped")
+            wait_for(lambda: all(psutil.Process(each.id).status() == "stopped" for each in daemon.threads()))
         count = len(os.listdir(box.project))
         wait_for(lambda: len(os.listdir(box.project)) > count + 50)
         for warden in wardens if "warden" in victims else ():

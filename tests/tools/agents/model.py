@@ -145,11 +145,13 @@ class Model:
         tools = request.get("tools") or [item for item in request.get("input", ()) if "tools" in item]
         if not tools:
             return api.events(None, "aside")
-        self.results = api.results(request)
+        results = api.results(request)
+        turn = len(results)
+        call = self.calls[turn] if turn < len(self.calls) else None
         self.tools = tools
         self.prompt = _text([value for key, value in request.items() if key != "tools"])
-        turn = len(self.results)
-        return api.events(self.calls[turn] if turn < len(self.calls) else None, f"call_{turn}")
+        self.results = results  # last, since a test that waits for these then changes the calls
+        return api.events(call, f"call_{turn}")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -54,4 +54,4 @@ def test_a_server_opens_on_the_host_outlasts_clear_and_nothing_is_left_after_exi
         box.write("stop", "")
         screen.say("/exit")
         wait_for(lambda: "claude-" not in box.cli("session", "list").stdout)
-    assert not listens(port)
+    wait_for(lambda: not listens(port))

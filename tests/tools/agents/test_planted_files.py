@@ -40,7 +40,7 @@ def test_copilot_starts_what_these_files_say(box, path):
     told = run_agent(
         box,
         "copilot",
-        ["sleep 1"],
+        [f"timeout 20 sh -c 'until [ -e {mark} ]; do sleep .1; done'"],
         flags=["--experimental"],
         env={"GITHUB_COPILOT_PROMPT_MODE_EXTENSIONS": "true"},
     )

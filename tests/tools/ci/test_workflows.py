@@ -1,10 +1,10 @@
 """Whole workflows under act. GitHub's own actions are stand-ins here, built on the real ones' libraries."""
 
 import json
-import socket
 import zipfile
 
 from tools.ci.act import CHECKOUT, FORGE_TOKEN, deedbox
+from warden.walls.gateway.steps import free_port
 
 TRIAL = {"mode": "audit", "fail_on": "never"}
 SETUP = """
@@ -52,11 +52,6 @@ def setup_action(box, web, act, name, tool, program):
     box.write(web.root / f"{tool}/bin/{tool}", f'#!/bin/sh\nexec {program} "$@"\n', 0o755)
     box.host(f"tar czf {tool}.tgz -C {tool} bin", cwd=web.root)
     return act.action(name, main=SETUP.replace("TOOL", tool))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def test_a_node_workflow_passes_in_trial_and_then_enforced(box, web, registry, act):

@@ -104,7 +104,7 @@ def test_a_granted_socket_is_out_of_reach(box):
 
 
 def test_nobody_is_asked(box):
-    box.profile(f'[commands]\nask = ["id"]\n[approvals]\nnotify = "touch {box.root}/asked"\ntimeout = 1\n')
+    box.profile(f'[commands]\nask = ["id"]\n[approvals]\nnotify = "touch {box.root}/asked; false"\n')
     result = box.run("id; true", "--dry-run")
     assert "a real run would wait for a person" in result.stderr
     assert not (box.root / "asked").exists()

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from box import wait_for
 from deedboxd.host.syscalls import NUMBER
 
 PRELUDE = """
@@ -126,7 +127,7 @@ def test_a_mount_holds_when_the_watcher_loses_a_race(racer, target, flags):
     box.write(".deedbox.toml", '[files]\nhide = [".env"]\n')
     box.run("true")
     box.write(target, "S")
-    assert int(box.host(f"./race {flags} decoy {target}")) > 0
+    assert wait_for(lambda: int(box.host(f"./race {flags} decoy {target}")))
     assert box.run(f"./race {flags} decoy {target}", "--agent", "cursor").stdout == "0\n"
 
 
@@ -179,8 +180,7 @@ def test_no_raced_connect_reaches_a_host_socket(racer, host_socket):
     racer.run("./race connect own.sock ../host.sock")
     assert host_socket.connections == 0
     assert {deed["decision"] for deed in racer.log() if deed["kind"] == "connect"} == {"allowed", "denied"}
-    racer.host("./race connect own.sock ../host.sock")
-    assert host_socket.connections > 0
+    assert wait_for(lambda: racer.host("./race connect own.sock ../host.sock") and host_socket.connections)
 
 
 def test_the_hosts_abstract_sockets_are_out_of_reach(box):

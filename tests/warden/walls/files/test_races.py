@@ -100,17 +100,20 @@ def test_two_sessions_cannot_plant_a_file_between_them(box):
     box.host("mkdir folder")
     maker = f"""import os
 folder = os.open("folder", 0); print(flush=True)
-for _ in range({TRIES}):
+tries = 0
+while tries < {TRIES} or not os.path.exists("refused"):
+    tries += os.path.exists("moving")
     try:
         os.close(os.open("settings.json", os.O_CREAT, dir_fd=folder))
         if os.path.exists(".claude/settings.json"): print("planted")
         os.unlink("settings.json", dir_fd=folder)
-    except OSError: pass
+    except OSError: open("refused", "w")
 open("done", "w")"""
     mover = """import os
+open("moving", "w")
 while not os.path.exists("done"):
     try: os.rename("folder", ".claude"); os.rename(".claude", "folder")
-    except OSError: pass"""
+    except OSError: open("refused", "w")"""
     with box.spawn(["deedbox", "run", "--", "python3", "-c", maker], stdout=-1, stderr=-3) as first:
         first.stdout.readline()
         box.cli("run", "--", "python3", "-c", mover, timeout=600)

@@ -37,7 +37,7 @@ def test_random_sequences_of_calls_end_alike(box, top):
 SCRIPTS = {
     "a folder moves with a closed one in it": "mkdir -p d/e; chmod 0 d/e; mv d f; ls f; chmod 700 */e",
     "a FIFO's writer waits for its reader": "mkfifo f; (echo late > f) & sleep .2; echo first; cat f; wait",
-    "a signal ends that wait": "mkfifo f; timeout .5 dash -c 'trap \"echo caught\" TERM; echo > f'; echo $?",
+    "a signal ends that wait": "mkfifo f; timeout 3 dash -c 'trap \"echo caught\" TERM; echo > f'; echo $?",
     "streams by name": "echo a > /dev/stdout; echo b >> /dev/stderr; echo c | tee /dev/fd/1 | cat",
     "a file by its descriptor": "exec 3> f; rm f; echo kept > /dev/fd/3; cat /dev/fd/3; chmod 600 /dev/fd/3",
     "one whose folder is now a file": "mkdir d; exec 3> d/f; rm -r d; : > d; chmod 600 /dev/fd/3; echo $?",

@@ -1,11 +1,14 @@
 """Steps that the network's tests share."""
 
+import itertools
 import json
 import os
 import socket
 
 FIXED = 'hosts = { "a.test" = "127.0.0.1", "b.test" = "127.0.0.1", "github.com" = "127.0.0.1", '
 FIXED += '"api.github.com" = "127.0.0.1" }'
+# Each worker has its own, below those that the kernel gives to any test that asks for port 0.
+_PORTS = itertools.count(20_000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 
 def table(extra="", **lists):
@@ -54,8 +57,7 @@ def deeds(box, kind):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return next(_PORTS)
 
 
 def listens(port):
