@@ -320,7 +320,7 @@ def test_a_sockets_grant_follows_the_users_link_and_not_that_of_another_projects
         assert "denied connect" in box.run(connect).stderr
 
 
-def test_mise_and_direnv_find_what_you_trusted_and_a_run_adds_nothing_to_it(box):
+def test_mise_and_direnv_find_what_you_trusted_and_the_hosts_lists_stay_as_they_are(box):
     mise, direnv = box.home / ".local/state/mise", box.home / ".local/share/direnv/allow"
     lists = [box.write(folder / "yours", "trusted\n") for folder in (mise / "trusted-configs", direnv)]
     box.write(mise / "env-cache/values", SECRET)

@@ -269,9 +269,11 @@ def test_a_time_out_during_the_sandboxs_start_is_a_time_out(box):
     slow = "import os, time\nreal = os.getpriority\nos.getpriority = lambda *a: time.sleep(1) or real(*a)\n"
     box.write(box.root / "site/sitecustomize.py", slow)
     with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
-        wait_for((box.root / "deedbox/daemon.sock").exists)
-        result = box.run("sleep 100", "--timeout", "0.6")
-        daemon.terminate()
+        try:
+            wait_for((box.root / "deedbox/daemon.sock").exists)
+            result = box.run("sleep 100", "--timeout", "0.6")
+        finally:
+            daemon.terminate()
     assert result.returncode == 124 and "cannot start" not in result.stderr
 
 

@@ -5,12 +5,12 @@ import os
 import pty
 import re
 import subprocess
-from subprocess import PIPE
 
 import pytest
 
-from box import BIN, paths_under, wait_for
+from box import BIN, wait_for
 from deedbox import Client, DeedboxError
+from runs.undo.steps import FIRST_COMMIT, read, refusal, run, runs, undo
 from trees import snapshot
 
 SECRET = "ghp_" + "Zz09" * 9
@@ -18,35 +18,8 @@ SECRET = "ghp_" + "Zz09" * 9
 
 @pytest.fixture
 def box(box):
-    box.host("git init -q; echo one >a; mkdir src; echo old >src/f; git add -A; git commit -qm first")
+    box.host(FIRST_COMMIT)
     return box
-
-
-def run(box, text, *flags):
-    """Returns what Deedbox and the command said."""
-    result = box.run(text, *flags)
-    assert result.returncode == 0, result.stderr
-    return result.stderr
-
-
-def undo(box, *flags):
-    result = box.cli("undo", *flags)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def refusal(box, *flags):
-    before, result = snapshot(box.project), box.cli("undo", *flags)
-    assert (result.returncode, snapshot(box.project)) == (125, before), result.stdout
-    return result.stderr
-
-
-def runs(box):
-    return re.findall(r"^\w{12}", undo(box, "--list"), re.M)
-
-
-def read(box, path):
-    return (box.project / path).read_text()
 
 
 def test_ordinary_accidents_are_undone_to_the_identical_tree(box):
@@ -184,74 +157,6 @@ def test_granted_folders_and_files_are_undone_and_nothing_beside_them_is_written
     undo(box)
     assert (single.read_text(), other.read_text()) == ("one", "one")
     assert single.parent.stat().st_mtime_ns == untouched
-
-
-def test_racing_runs_of_two_sessions_are_undone(box):
-    box.host("for i in 0 1 2 3 4; do echo $i >f$i; done")
-    before = snapshot(box.project)
-    work = """import os, random
-while len(os.listdir("src")) < 3: open(f"src/{os.environ['NAME']}", "w")
-for _ in range(400):
-    a, b = (f"f{random.randrange(5)}" for _ in "ab")
-    try: random.choice([lambda: os.rename(a, b), lambda: os.unlink(a), lambda: open(a, "w").write(b)])()
-    except FileNotFoundError: pass
-"""
-    racers = [box.spawn([BIN / "deedbox", "run", "python3", "-c", work], env={"NAME": name}) for name in "xy"]
-    assert [racer.wait() for racer in racers] == [0, 0]
-    assert undo(box).count("Undid") == 2
-    assert snapshot(box.project) == before
-
-
-def overlap(box, first, second):
-    """Two runs. The first has `a` open all through the second, and writes to it afterwards."""
-    text = f"exec 3>>a; {first}; echo; read; echo late >&3"
-    holder = box.spawn([BIN / "deedbox", "run", "--session", "s", "-c", text], stdin=PIPE, stdout=PIPE)
-    holder.stdout.readline()
-    run(box, second, "--session", "s")
-    wait_for(lambda: len([path for path in paths_under(box.root / "deedbox") if path.name == "summary"]) == 1)
-    holder.communicate(b"\n")
-    assert holder.returncode == 0
-
-
-@pytest.mark.parametrize("second", ["echo two >>a", "echo two >a", "mv a b", "mv a b; mv b a", "mv a src/f"])
-def test_a_write_through_a_descriptor_after_a_parallel_run_is_no_later_change(box, second):
-    before = snapshot(box.project)
-    overlap(box, "echo early >&3", second)
-    undo(box, "--session", "s")
-    assert snapshot(box.project) == before
-
-
-def test_runs_that_shared_an_open_file_are_undone_together(box):
-    before = snapshot(box.project)
-    overlap(box, "true", "echo two >>a")
-    assert "  a\n" in refusal(box, "--run", runs(box)[-1])
-    assert undo(box).count("Undid") == 2
-    assert snapshot(box.project) == before
-
-
-def test_an_edit_after_parallel_runs_stops_their_undo_though_the_file_was_last_seen_open(box):
-    overlap(box, "true", "mv a b")
-    wait_for(lambda: len([path for path in paths_under(box.root / "deedbox") if path.name == "summary"]) == 2)
-    box.host("sleep 0.05; echo mine >>b")
-    assert "  b\n" in refusal(box, "--session", "s")
-
-
-def test_a_file_that_a_run_made_is_saved_once_you_have_taken_it_under_another_name(box):
-    text = "echo draft >made; echo; read; rm kept"
-    job = box.spawn([BIN / "deedbox", "run", "-c", text], stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    job.stdout.readline()
-    box.host("mv made kept; echo mine >>kept")
-    assert b"no room" not in job.communicate(b"\n")[1]
-    undo(box)
-    assert read(box, "kept") == "draft\nmine\n"
-
-
-def test_a_run_is_not_said_to_have_lost_what_something_else_removed(box):
-    text = "mv a b; echo; read; echo new >b"
-    job = box.spawn([BIN / "deedbox", "run", "-c", text], stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    job.stdout.readline()
-    box.host("rm b")
-    assert job.communicate(b"\n")[1] == b""
 
 
 def test_an_undo_follows_no_link_and_plants_nothing(box):

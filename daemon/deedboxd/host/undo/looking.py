@@ -48,6 +48,11 @@ class Place:
         """A path for the calls that take no folder. Only its last name could be a symlink."""
         return b"/proc/self/fd/%d/%s" % (self.folder, self.name)
 
+    @property
+    def identity(self) -> tuple[int, bytes]:
+        """It stays the same when a folder above is renamed."""
+        return os.fstat(self.folder).st_ino, self.name
+
     def look(self) -> State | None:
         buffer = _Buffer()
         if kernel.libc.statx(self.folder, self.name, kernel.AT_SYMLINK_NOFOLLOW, _WANTED, buffer):

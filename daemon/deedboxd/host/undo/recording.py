@@ -61,8 +61,8 @@ class Recording:
         self._actors = self._files = self._time = self._used = 0
         self._shelves: dict[Shelf, int] = {}
         self._packs: dict[Shelf, tuple[int, int]] = {}
-        # The run's own files, with the names that it gave them. One that was renamed since is another's.
-        self._made: dict[Identity, set[bytes]] = {}
+        # The run's own files, with the places where it put them. In another place, one is somebody's work.
+        self._made: dict[Identity, set[tuple[int, bytes]]] = {}
         self._copied: set[Identity] = set()
         self._linked: set[Identity] = set()
         self._ahead: dict[Stamp, Saved] = {}
@@ -146,18 +146,23 @@ class Recording:
             victim = entry.victim
             if victim and entry.saved:
                 (self._linked if entry.saved.form == "link" else self._copied).add(victim.identity)
-            elif entry.kind == "create":
-                with suppress(OSError):
-                    state = self._place.look() if self._place else looking.look(os.fsdecode(entry.path))
-                    if state and state.is_file and state.links == 1:
-                        self._made[state.identity] = {os.path.basename(entry.path)}
-            if entry.destination and entry.found and self._is_own(entry.found, os.path.basename(entry.path)):
-                self._made[entry.found.identity].add(os.path.basename(entry.destination))
+            with suppress(OSError):
+                self._note_own(entry)
             if victim and entry.kind in ("delete", "rename") and victim.links == 1:
                 self._made.pop(victim.identity, None)
                 self._copied.discard(victim.identity)
         finally:
             self._end_turn()
+
+    def _note_own(self, entry: Entry) -> None:
+        if entry.kind == "create":
+            place = self._place = self._place or Place(os.fsdecode(entry.path))
+            state = place.look()
+            if state and state.is_file and state.links == 1:
+                self._made[state.identity] = {place.identity}
+        elif entry.destination and entry.found and self._place and self._is_own(entry.found, self._place):
+            with Place(os.fsdecode(entry.destination)) as place:
+                self._made[entry.found.identity].add(place.identity)
 
     def failed(self) -> None:
         try:
@@ -217,7 +222,7 @@ class Recording:
             return
         if entry.kind in ("write", "delete"):
             found, entry.saved = self._preserve(place, path, found, removes=entry.kind == "delete")
-        elif entry.kind == "alter" and not self._is_own(found, place.name):
+        elif entry.kind == "alter" and not self._is_own(found, place):
             found = place.with_xattrs(found)
         entry.found = found
 
@@ -234,12 +239,12 @@ class Recording:
             else:
                 entry.replaced = replaced
 
-    def _is_own(self, state: State, name: bytes) -> bool:
-        return name in self._made.get(state.identity, ())
+    def _is_own(self, state: State, place: Place) -> bool:
+        return state.identity in self._made and place.identity in self._made[state.identity]
 
     def _would_lose(self, place: Place, state: State, removes: bool) -> bool:
         identity = state.identity
-        if not state.is_file or self._is_own(state, place.name) or identity in self.expendable:
+        if not state.is_file or self._is_own(state, place) or identity in self.expendable:
             return False
         return identity not in self._copied and not (removes and identity in self._linked)
 

@@ -6,13 +6,16 @@ replayed together, in the order of their times.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from deedboxd.policy.output_names import is_git_index
 from deedboxd.policy.undo.lines import Entry, Identity, Saved, Seen, Stamp, State
+
+# By so much a file's time can lag behind the clock, as on FAT.
+_COARSEST_NANOSECONDS = 2 * 10**9
 
 
 class Kept(Struct, frozen=True, gc=False):
@@ -53,6 +56,8 @@ class Node(Struct, eq=False):
     # When it was last changed, and by which of the journal's actors.
     changed_at: int = 0
     changed_by: int = 0
+    # The runs that opened it for writing.
+    writers: tuple[str, ...] = ()
     # What the run left. None while nobody has looked since its last change.
     end: Seen | None = None
     # True once another run has been at it, so that later looks show that run's work.
@@ -99,16 +104,18 @@ class Node(Struct, eq=False):
 
 class Replay:
     def __init__(
-        self, original: Callable[[Stamp], Stamp] = lambda stamp: stamp, lives: Sequence[tuple[int, int]] = ()
+        self,
+        original: Callable[[Stamp], Stamp] = lambda stamp: stamp,
+        lives: Mapping[str, tuple[int, int]] | None = None,
     ) -> None:
         """`original` gives the version that a file stands for, if an undo brought it back.
 
         `lives` has the first and the last moment of each run.
         """
-        self.original, self._lives = original, lives
+        self.original, self._lives = original, lives or {}
         self._root = Node(None, "", None, "", "")
         self._files: dict[Identity, File] = {}
-        self._time = self._actor = 0
+        self._run, self._time, self._actor = "", 0, 0
         # The last folder that was looked up, since changes come in runs.
         self._recent: tuple[bytes, Node] | None = None
         self._vacated: dict[tuple[Node | None, str], Node] = {}
@@ -118,10 +125,10 @@ class Replay:
         self.unsettled: dict[Node, None] = {}
 
     def apply(self, run: str, entry: Entry) -> None:
-        self._time, self._actor = entry.time, entry.actor
+        self._run, self._time, self._actor = run, entry.time, entry.actor
         kept = Kept(run, entry.saved) if entry.saved else None
         if entry.kind == "create":
-            self._create(entry.path)
+            self._create(entry.path).writers = (run,)
         if not entry.found:
             return
         if entry.kind == "relink":
@@ -131,6 +138,8 @@ class Replay:
             file.names.append(node)
             return
         node = self._meet(entry.path, entry.found)
+        if entry.kind == "write" and run not in node.writers:
+            node.writers += (run,)
         if entry.kind == "link":
             self._file(entry.found).names += node, self._create(entry.destination)
         elif entry.kind == "delete":
@@ -208,17 +217,25 @@ class Replay:
             return True
         if not now:
             return not node.end.state
-        return self.is_same(node.end.state, now) or self._was_written_in_time(node, node.end, now)
+        return self.is_same(node.end.state, now) or self._was_written_in_time(node, now)
 
-    def _was_written_in_time(self, node: Node, end: Seen, now: State) -> bool:
+    def _was_written_in_time(self, node: Node, now: State) -> bool:
         """A run that has a file open goes on writing to it, unseen, after another run has moved it."""
-        was_opened = node.made or (node.file and node.file.written)
-        if not was_opened or not end.is_open or not end.state or end.state.mode != now.mode:
+        end = node.end
+        if not end or not end.is_open or not end.state or end.state.mode != now.mode:
             return False
         inode, born, _, modified = self.original(now.stamp)
-        if (inode, born) != self.original(end.state.stamp)[:2]:
+        last = max((self._lives[run][1] for run in node.writers if run in self._lives), default=0)
+        is_same_file = (inode, born) == self.original(end.state.stamp)[:2]
+        return is_same_file and end.time - _COARSEST_NANOSECONDS <= modified <= last
+
+    def _is_disturbed(self, node: Node, found: State) -> bool:
+        """Whether something else has changed it since the last look."""
+        if not node.end or self.is_left_as(node, found):
             return False
-        return any(first <= end.time <= last and modified <= last for first, last in self._lives)
+        began, _ = self._lives.get(self._run, (0, 0))
+        # What this run saw open is expected to change while it goes on.
+        return not (node.end.is_open and node.end.time >= began)
 
     def is_same(self, left: State | None, found: State) -> bool:
         if not left or (left.mode, left.target) != (found.mode, found.target):
@@ -298,7 +315,7 @@ class Replay:
             if earlier := self._vacated.get((folder, name)):
                 # Something else filled a name that the lines had given up. Its first holder gets it back.
                 node.made = earlier.disturbed = True
-        elif node.end and not node.end.is_open and not self.is_same(node.end.state, found):
+        elif self._is_disturbed(node, found):
             node.disturbed |= not is_git_index(os.fsdecode(path))
         known = node.file
         if not node.made and not (known and (known.before.identity == found.identity or known.copy)):

@@ -130,7 +130,7 @@ class History:
         """The runs' joint effect, and the other runs that changed the same things while these went on."""
         others = [p for p in self.all if p not in chosen and any(p.overlaps(each) for each in chosen)]
         streams = [_timed(past, name) for past in chosen + others for name in ("journal", "ends")]
-        replay = Replay(self.original, [(past.summary.first, past.summary.last) for past in chosen])
+        replay = Replay(self.original, {past.run: (past.summary.first, past.summary.last) for past in chosen})
         own, crossing, stages = set(chosen), set(), any(past.summary.stages for past in chosen)
         for line, past in heapq.merge(*streams, key=lambda item: item[0].time):
             if isinstance(line, Seen):

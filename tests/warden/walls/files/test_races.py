@@ -114,7 +114,9 @@ open("moving", "w")
 while not os.path.exists("done"):
     try: os.rename("folder", ".claude"); os.rename(".claude", "folder")
     except OSError: open("refused", "w")"""
-    with box.spawn(["deedbox", "run", "--", "python3", "-c", maker], stdout=-1, stderr=-3) as first:
+    with box.spawn(
+        ["deedbox", "run", "--timeout", "600", "--", "python3", "-c", maker], stdout=-1, stderr=-3
+    ) as first:
         first.stdout.readline()
         box.cli("run", "--", "python3", "-c", mover, timeout=600)
         assert first.stdout.read() == b""
