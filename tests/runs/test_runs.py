@@ -254,26 +254,26 @@ def test_the_warden_survives_the_signal_of_a_broken_lease_and_no_run_inherits_th
     assert box.run("pgrep -c -f '^sleep 109'", "--session", "s").stdout == "1\n"
 
 
+def run_with_patched_daemon(box, patch, text, *flags):
+    box.write(box.root / "site/sitecustomize.py", patch)
+    with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
+        try:
+            wait_for((box.root / "deedbox/daemon.sock").exists)
+            return box.run(text, *flags)
+        finally:
+            daemon.terminate()
+
+
 def test_a_warden_that_fails_says_why(box):
     """Its copy of the standard library lacks a call, as some builds of Python do."""
-    box.write(box.root / "site/sitecustomize.py", "import os\ndel os.mknod\n")
-    with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
-        wait_for((box.root / "deedbox/daemon.sock").exists)
-        result = box.run("true")
-        daemon.terminate()
+    result = run_with_patched_daemon(box, "import os\ndel os.mknod\n", "true")
     assert result.returncode == 125 and "has no attribute 'mknod'" in result.stderr
 
 
 def test_a_time_out_during_the_sandboxs_start_is_a_time_out(box):
     """Its warden is slow at one step of the start, as on a busy machine."""
     slow = "import os, time\nreal = os.getpriority\nos.getpriority = lambda *a: time.sleep(1) or real(*a)\n"
-    box.write(box.root / "site/sitecustomize.py", slow)
-    with box.spawn([BIN / "deedboxd"], env={"PYTHONPATH": str(box.root / "site")}) as daemon:
-        try:
-            wait_for((box.root / "deedbox/daemon.sock").exists)
-            result = box.run("sleep 100", "--timeout", "0.6")
-        finally:
-            daemon.terminate()
+    result = run_with_patched_daemon(box, slow, "sleep 100", "--timeout", "0.6")
     assert result.returncode == 124 and "cannot start" not in result.stderr
 
 

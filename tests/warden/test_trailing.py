@@ -25,12 +25,17 @@ def test_trailing_processes_finish_and_deliver_their_output(box, flags):
         assert (inside.stdout, inside.stderr, dump) == (box.host(text), "", "300000\n")
 
 
-@SESSIONS
-def test_a_server_is_not_waited_for_and_is_named_if_it_is_ended(box, flags):
+def start_server(box):
+    """Shell text that goes on once a server listens in the background."""
     box.write(
         "serve.py", "import socket\ns = socket.create_server(('127.0.0.1', 0))\nopen('up', 'w')\ns.accept()"
     )
-    text = f"exec > >(cat); {sys.executable} serve.py & until [ -e up ]; do sleep .1; done; echo last; exit 3"
+    return f"{sys.executable} serve.py & until [ -e up ]; do sleep .1; done"
+
+
+@SESSIONS
+def test_a_server_is_not_waited_for_and_is_named_if_it_is_ended(box, flags):
+    text = f"exec > >(cat); {start_server(box)}; echo last; exit 3"
     result = box.run(text, *flags)
     assert (result.returncode, result.stdout) == (3, "last\n")
     said = box.cli("session", "end", "s").stderr if flags else result.stderr
@@ -40,12 +45,8 @@ def test_a_server_is_not_waited_for_and_is_named_if_it_is_ended(box, flags):
 
 @SESSIONS
 def test_a_slow_filter_that_a_server_feeds_too_delivers_the_last_line(box, flags):
-    box.write(
-        "serve.py", "import socket\ns = socket.create_server(('127.0.0.1', 0))\nopen('up', 'w')\ns.accept()"
-    )
     slow = "read line; end=$((${EPOCHREALTIME/./} + 500000)); until ((${EPOCHREALTIME/./} > end)); do :; done"
-    server = f"{sys.executable} serve.py & until [ -e up ]; do sleep .1; done"
-    assert box.run(f"exec > >({slow}; echo $line); {server}; echo last", *flags).stdout == "last\n"
+    assert box.run(f"exec > >({slow}; echo $line); {start_server(box)}; echo last", *flags).stdout == "last\n"
 
 
 @SESSIONS

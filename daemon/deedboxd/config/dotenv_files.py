@@ -24,7 +24,7 @@ from deedboxd.policy.git_tokens import without_tokens
 from deedboxd.policy.mount_plan import MaskedFile, Mount, Plan
 from deedboxd.policy.patterns import within
 from deedboxd.policy.profile import Login, Profile
-from deedboxd.policy.random_values import random_parts
+from deedboxd.policy.random_values import random_text_in
 from deedboxd.policy.requests import parse_request_rule
 from deedboxd.policy.secret_files import is_tool_settings, may_hold_secrets
 from deedboxd.policy.terms import Terms
@@ -192,7 +192,7 @@ def is_ignored(path: str) -> bool:
 
 def exported_secrets(env: Mapping[str, str], files: FilePolicy, masks: MaskedFiles) -> set[str]:
     """The random text in variables that a masked file holds too, as after a shell has exported it."""
-    parts = {os.fsencode(part) for name, value in env.items() for part in random_parts(name, value)}
+    parts = set(map(os.fsencode, random_text_in(env)))
     found = find_masked(files, masks) if parts else []
     return {
         os.fsdecode(part) for each in found for part in parts if part in each.real and part not in each.shown

@@ -5,6 +5,7 @@ is the random text that is no secret: identifiers, checksums, hosts, paths and w
 """
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from deedboxd.policy.secret_values import is_local_database, is_made_of_words, is_path, spelt_out
@@ -37,6 +38,10 @@ _FEW_KINDS = 10
 _MOST_VOWELS = 0.25
 # Mixed letters and digits come to about 2, and such names to 4 and more.
 _LONGEST_MEAN_SYLLABLE = 2.7
+
+
+def random_text_in(env: Mapping[str, str]) -> set[str]:
+    return {part for name, value in env.items() for part in random_parts(name, value)}
 
 
 @lru_cache(maxsize=1024)

@@ -286,8 +286,9 @@ class Supervisor(threading.Thread):
         if launch.alone or limit not in (None, "tmp") or self._keeper.is_due:
             self._keeper.kill()
         if limit == "timeout":
-            # A start that the time-out cut short has not failed.
-            status, error = EXIT_TIMEOUT, error if self._dispatcher else ""
+            status = EXIT_TIMEOUT
+            if not self._dispatcher:
+                error = ""  # a start that the time-out cut short has not failed
         elif limit not in (None, "tmp"):
             status = 128 + signal.SIGKILL
         elif not self._dispatcher:

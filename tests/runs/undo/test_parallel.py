@@ -32,15 +32,21 @@ for _ in range(400):
     assert snapshot(box.project) == before
 
 
+def paused(box, before, after, *flags):
+    """A run that has done `before`, and does `after` once it is sent a line."""
+    argv = [BIN / "deedbox", "run", *flags, "-c", f"{before}; echo; read; {after}"]
+    job = box.spawn(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    job.stdout.readline()
+    return job
+
+
 def closed_records(box):
     return sum(path.name == "summary" for path in paths_under(box.root / "deedbox"))
 
 
 def overlap(box, first, second):
     """Two runs. The first has `a` open all through the second, and writes to it afterwards."""
-    text = f"exec 3>>a; {first}; echo; read; echo late >&3"
-    holder = box.spawn([BIN / "deedbox", "run", "--session", "s", "-c", text], stdin=PIPE, stdout=PIPE)
-    holder.stdout.readline()
+    holder = paused(box, f"exec 3>>a; {first}", "echo late >&3", "--session", "s")
     run(box, second, "--session", "s")
     wait_for(lambda: closed_records(box) == 1)
     holder.communicate(b"\n")
@@ -84,8 +90,7 @@ def test_your_edit_stops_the_undo_though_the_file_was_last_seen_open(box, server
 
 def test_what_your_own_program_writes_between_two_runs_stops_their_undo(box):
     with open(box.project / "a", "a", buffering=1) as writer:
-        idle = box.spawn([BIN / "deedbox", "run", "-c", "echo; read"], stdin=PIPE, stdout=PIPE)
-        idle.stdout.readline()
+        idle = paused(box, "true", "true")
         run(box, "echo two >>a", "--session", "s")
         wait_for(lambda: closed_records(box) == 1)
         idle.communicate(b"\n")
@@ -97,9 +102,7 @@ def test_what_your_own_program_writes_between_two_runs_stops_their_undo(box):
 
 @pytest.mark.parametrize("taken", ["kept", "src/made"])
 def test_a_file_that_a_run_made_is_saved_once_you_have_moved_it(box, taken):
-    text = f"echo draft >made; echo; read; rm {taken}"
-    job = box.spawn([BIN / "deedbox", "run", "-c", text], stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    job.stdout.readline()
+    job = paused(box, "echo draft >made", f"rm {taken}")
     box.host(f"mv made {taken}; echo mine >>{taken}")
     assert b"no room" not in job.communicate(b"\n")[1]
     undo(box)
@@ -112,8 +115,6 @@ def test_a_runs_own_file_is_not_saved_wherever_the_run_moves_it(box):
 
 
 def test_a_run_is_not_said_to_have_lost_what_something_else_removed(box):
-    text = "mv a b; echo; read; echo new >b"
-    job = box.spawn([BIN / "deedbox", "run", "-c", text], stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    job.stdout.readline()
+    job = paused(box, "mv a b", "echo new >b")
     box.host("rm b")
     assert job.communicate(b"\n")[1] == b""

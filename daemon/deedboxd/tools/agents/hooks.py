@@ -23,7 +23,7 @@ from deedboxd.policy.decide import deed_from
 from deedboxd.policy.deeds import Deed, Outcome
 from deedboxd.policy.environment import scrub
 from deedboxd.policy.profile import Profile
-from deedboxd.policy.random_values import random_parts
+from deedboxd.policy.random_values import random_text_in
 from deedboxd.runs import conversations
 from deedboxd.runs.daemon import Daemon
 from deedboxd.runs.launching import new_record
@@ -316,9 +316,8 @@ class _Hook:
         log, profile = self.daemon.log, self._profile()
         context = replace(self.context, cwd=self.event.cwd)
         run = new_record(self.session, command, context, self.project, profile.mode, verdict)
-        # Any of it may come from a masked file, and a hook has no time to search for those.
-        random_text = [part for name, value in context.env.items() for part in random_parts(name, value)]
-        log.begin(run, scrub(context.env, profile, random_text).secrets)
+        # Any random text may come from a masked file, and a hook has no time to search for those.
+        log.begin(run, scrub(context.env, profile, random_text_in(context.env)).secrets)
         try:
             log.add(run.id, deeds)
             log.end(run.id, Outcome(status=int(any(deed.decision == "denied" for deed in deeds))))
