@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -130,7 +131,8 @@ class History:
         """The runs' joint effect, and the other runs that changed the same things while these went on."""
         others = [p for p in self.all if p not in chosen and any(p.overlaps(each) for each in chosen)]
         streams = [_timed(past, name) for past in chosen + others for name in ("journal", "ends")]
-        replay = Replay(self.original, {past.run: (past.summary.first, past.summary.last) for past in chosen})
+        lives = {p.run: (p.summary.first, sys.maxsize if p.live else p.summary.last) for p in chosen}
+        replay = Replay(self.original, lives)
         own, crossing, stages = set(chosen), set(), any(past.summary.stages for past in chosen)
         for line, past in heapq.merge(*streams, key=lambda item: item[0].time):
             if isinstance(line, Seen):
